@@ -1,0 +1,1 @@
+"""Cameras and file formats, one module each."""

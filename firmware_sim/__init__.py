@@ -1,0 +1,1 @@
+"""A bit-accurate emulator of single-photon cameras."""

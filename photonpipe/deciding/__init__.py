@@ -1,0 +1,1 @@
+"""Evidence and a stopping rule, joined into something that takes frames and gives decisions."""

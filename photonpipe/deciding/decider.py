@@ -1,0 +1,76 @@
+"""What the pipeline needs of any sequential test."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ..kernels import F64, Bools
+from ..pixelmap.mapping import Mapping, PixelMap, build_pixel_map
+from ..sources.block import Block, Sensor, Shape
+from ..sources.events import Scanner
+from .decision import Decision
+
+
+class Decider(ABC):
+    """Takes frames until it is sure. A subclass sets the attributes below, then calls `attach` on its own shape."""
+
+    labels: tuple[str, ...]
+    input_shape: Shape
+    free_running = False
+    """It finds its own trials in an endless stream, so a decision must not stop the source."""
+    wanted_gate: Bools | None = None
+    """Sensor pixels to keep lit. The pipeline sends this to the source, and sets it back to None."""
+
+    def attach(self, sensor: Sensor, mapping: Mapping | None = None) -> None:
+        """Get ready for frames from this sensor, and start afresh. Any compiling happens here."""
+        self.sensor = sensor
+        self.pixel_map = build_pixel_map(sensor.shape, self.input_shape, mapping or Mapping())
+        self._scanner = Scanner(sensor.shape)
+        self._prepare(sensor, self.pixel_map)
+        self.reset()
+
+    def push(self, frames: ArrayLike) -> Decision | None:
+        """Take (H, W) or (T, H, W) counts, with a last axis for colour. Gives None until the test stops.
+
+        Frames after the stop are not used, and the decision stands until `reset`.
+        """
+        if self._decision is None:
+            for block in self._scanner.blocks(frames):
+                self._decision = self.advance(block, 0)[1]
+                if self._decision is not None:
+                    break
+        return self._decision
+
+    def reset(self) -> None:
+        """Begin the next trial."""
+        self._decision: Decision | None = None
+        self._restart()
+
+    @abstractmethod
+    def advance(self, block: Block, start: int) -> tuple[int, Decision | None]:
+        """Take a checked block's frames from index `start`. Gives the index of the first frame not taken.
+
+        That is the end of the block unless there is a decision, after which the caller calls `reset`.
+        The block's arrays may be reused once this returns.
+        """
+
+    @abstractmethod
+    def conclude(self) -> Decision | None:
+        """The frames have run out: the best guess so far, marked truncated, or None if no trial was under way."""
+
+    @abstractmethod
+    def evidence(self) -> tuple[F64, float]:
+        """The log posterior of each label, then of "nothing there" if it has one, and the log odds that would stop."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Provenance as JSON values. The keys include `kind`, `error` and whether that error is `certified`."""
+
+    @abstractmethod
+    def _prepare(self, sensor: Sensor, pixel_map: PixelMap) -> None:
+        """Build and warm up whatever depends on the sensor."""
+
+    @abstractmethod
+    def _restart(self) -> None:
+        """Forget the trial."""

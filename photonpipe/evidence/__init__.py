@@ -1,0 +1,1 @@
+"""From photons to log posteriors."""

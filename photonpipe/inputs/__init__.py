@@ -1,0 +1,1 @@
+"""Files that users write or collect themselves: scenes, labels and small tables."""

@@ -1,0 +1,50 @@
+"""The one way in which photonpipe compiles a function, and the array types that kernels take."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+U8 = NDArray[np.uint8]
+U16 = NDArray[np.uint16]
+U32 = NDArray[np.uint32]
+U64 = NDArray[np.uint64]
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+F32 = NDArray[np.float32]
+F64 = NDArray[np.float64]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, which vectorises them. Infinities and NaNs keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, and cache on disk. A kernel checks no bounds, so its caller must."""
+    return _compile(function, allocates=True)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that neither makes nor returns arrays. It skips reference counting, which dominates short calls."""
+    return _compile(function, allocates=False)
+
+
+def _compile(function: Function, *, allocates: bool) -> Function:
+    # numba's cache misses edits to callees in other files, so their sources go into the cache entry's name.
+    callees = (function.__globals__.get(name) for name in function.__code__.co_names)
+    digest = zlib.crc32(Path(function.__code__.co_filename).read_bytes())
+    for callee in callees:
+        if isinstance(callee, numba.core.dispatcher.Dispatcher):
+            digest = zlib.crc32(callee.py_func.__qualname__.encode(), digest)
+    function.__qualname__ += f"_{digest:08x}"
+    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=allocates)(function)
+    with suppress(RuntimeError):  # Where no folder is writable, each process compiles for itself.
+        compiled.enable_caching()
+    return cast(Function, compiled)

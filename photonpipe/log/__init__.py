@@ -1,0 +1,1 @@
+"""Logs and recordings in HDF5."""

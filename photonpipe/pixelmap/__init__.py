@@ -1,0 +1,1 @@
+"""From sensor pixels to model inputs: region, binning, orientation and calibration."""

@@ -1,0 +1,14 @@
+"""Waiting for a moment that is closer than the operating system can sleep."""
+
+import time
+
+# A sleep overruns by 50 to 100 us, which is several frames of a fast sensor.
+_SLEEP_MARGIN_NS = 200_000
+
+
+def wait_until(deadline_ns: int) -> int:
+    """Return the time on `time.perf_counter_ns` as soon as it reaches the deadline."""
+    while (now_ns := time.perf_counter_ns()) < deadline_ns:
+        if deadline_ns - now_ns > _SLEEP_MARGIN_NS:
+            time.sleep((deadline_ns - now_ns - _SLEEP_MARGIN_NS) / 1e9)
+    return now_ns

@@ -1,0 +1,1 @@
+"""From log posteriors to a decision."""

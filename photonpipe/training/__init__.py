@@ -1,0 +1,1 @@
+"""Making a model: weights, thresholds and their certificate."""
