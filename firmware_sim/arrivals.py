@@ -1,0 +1,66 @@
+"""Shot noise at a cost that follows the photons.
+
+Lay the pixels' rates end to end on a line. The points of a unit Poisson process on that line then give each pixel an
+independent Poisson count, and each point costs one draw.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from photonpipe.kernels import I64, U8, U32, kernel, lean_kernel
+
+from .generator import draw, exponential
+
+MAX_CHARGE = 63
+"""Arrivals at one pixel in one subframe are counted up to here."""
+
+
+class Line(NamedTuple):
+    """Stretch `i` of the line ends at `ends[i]`. A search for position `x` may start at `guide[x >> shift]`."""
+
+    ends: I64
+    guide: U32
+    shift: int
+
+
+@kernel
+def lay_out(rates: I64) -> tuple[I64, U32, int]:
+    """The fields of the `Line` of these rates, with about one guide entry a stretch."""
+    ends = np.zeros(len(rates) + 1, np.int64)
+    length = 0
+    for stretch in range(len(rates)):
+        length += rates[stretch]
+        ends[stretch] = length
+    ends[-1] = length
+    shift = 0
+    while length >> shift > len(rates):
+        shift += 1
+    guide = np.zeros((length >> shift) + 2, np.uint32)
+    for stretch in range(len(rates)):
+        guide[(ends[stretch] + (1 << shift) - 1) >> shift] = stretch + 1
+    for entry in range(1, len(guide)):
+        guide[entry] = max(guide[entry], guide[entry - 1])
+    return ends, guide, shift
+
+
+@lean_kernel
+def arrive(line: Line, pixel_of: U32 | None, key: int, charge: U8, struck: U32, count: int) -> int:
+    """Add one subframe's arrivals to `charge`. Lists newly struck pixels after `struck[:count]`; returns the count."""
+    ends, guide, shift = line
+    length = ends[-1]
+    position = exponential(draw(key, 0))
+    counter = 0
+    while position < length:
+        stretch = np.uint64(guide[np.uint64(position >> shift)])
+        # The first step is taken without a branch, which would be mispredicted half the time.
+        stretch += np.uint64(ends[stretch] <= position)
+        while ends[stretch] <= position:
+            stretch += np.uint64(1)
+        pixel = np.uint32(stretch) if pixel_of is None else pixel_of[stretch]
+        struck[np.uint64(count)] = pixel
+        count += charge[pixel] == 0
+        charge[pixel] = min(charge[pixel] + 1, MAX_CHARGE)
+        counter += 1
+        position += exponential(draw(key, counter))
+    return count
