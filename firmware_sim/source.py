@@ -61,25 +61,28 @@ class Emulator(Source):
         return self._base + self._exposed()
 
     def read(self, timeout_s: float) -> Block | None:
-        if not self._at < self._run_end:
+        exposed = self._exposed()
+        if exposed - self._at > self.setup.fifo_frames:
+            self._overflow(exposed)
+        if self._at >= self._run_end:
             if self._closed:
                 raise EOFError
             if self._at >= self._end:
                 return self._end_trial()
-            self._make_run(self._ready_frames())
+            self._make_run(exposed - self._at)
         if not self._paced:
             return self._hand_out(self._run_end, 0)
         if self._start_ns is None:
             self._start_ns = self._clock_ns()
         due_ns = self._start_ns + (self._at + 1) * self._period_ns
-        if (now_ns := self._clock_ns()) < due_ns and (
-            timeout_s <= 0 or (now_ns := wait_until(int(min(due_ns, now_ns + timeout_s * 1e9)))) < due_ns
-        ):
-            return None
-        due = (now_ns - self._start_ns) // self._period_ns
-        if due - self._at > self.setup.fifo_frames and self._overflow(due):
-            return self.read(0)
-        return self._hand_out(min(due, self._run_end), due_ns)
+        if exposed <= self._at:
+            if timeout_s <= 0:
+                return None
+            now_ns = wait_until(int(min(due_ns, self._clock_ns() + timeout_s * 1e9)))
+            if now_ns < due_ns:
+                return None
+            exposed = (now_ns - self._start_ns) // self._period_ns
+        return self._hand_out(min(exposed, self._run_end), due_ns)
 
     def control(self, message: Control) -> None:
         if isinstance(message, Stop) and message.trial == self._trial and self.sensor.triggered:
@@ -106,11 +109,9 @@ class Emulator(Source):
             return self._at
         return min((self._clock_ns() - self._start_ns) // self._period_ns, self._exposure_end)
 
-    def _ready_frames(self) -> int:
-        return min(self._exposed() - self._at, self.setup.fifo_frames)
-
     def _prepare_trial(self) -> None:
         self._at = self._run_end = self._lost = self._runs = 0
+        self._truth = NOTHING
         self._end = self._exposure_end = self.setup.trial_frames or _NEVER
         self._start_ns: int | None = None
         self._enabled = self.array.alive
@@ -183,14 +184,11 @@ class Emulator(Source):
         self._at, self._lost, self._new_gate = end, 0, None
         return block
 
-    def _overflow(self, due: int) -> bool:
-        """Drop the oldest frames that the FIFO has no room for. Returns whether there were any."""
-        oldest = min(min(due, self._exposure_end) - self.setup.fifo_frames, self._end)
-        if oldest <= self._at:
-            return False
+    def _overflow(self, exposed: int) -> None:
+        """Drop the oldest frames, which the FIFO has no room for."""
+        oldest = min(exposed - self.setup.fifo_frames, self._end)
         self._lost += oldest - self._at
         self._at = oldest
-        return True
 
     def _end_trial(self) -> Block:
         skipped = self._exposure_end - self._at
