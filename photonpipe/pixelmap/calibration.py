@@ -54,3 +54,12 @@ class Calibration:
         if self.dark_per_frame is None or self.exposure_s is None:
             return None
         return self.dark_per_frame / np.float32(self.exposure_s)
+
+    def __str__(self) -> str:
+        lines = [f"Bad pixels: {self.bad.sum():,} of {self.bad.size:,} ({self.bad.mean():.2%})"]
+        if self.dark_per_frame is not None:
+            dark = self.dark_per_frame[~self.bad].mean()
+            rate = f" ({dark / self.exposure_s:.3g} a second)" if self.exposure_s else ""
+            lines.append(f"Dark counts: {dark:.3g} a frame{rate} in the average good pixel")
+        spread = "not measured" if self.gain is None else f"the gains spread by {self.gain[~self.bad].std():.1%}"
+        return "\n".join([*lines, f"Flat field: {spread}"])

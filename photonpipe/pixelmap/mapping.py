@@ -2,7 +2,7 @@
 
 import operator
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,14 @@ class Mapping:
             raise InputError(f"--bin {self.bin}: give a whole number of pixels, 1 or more.")
         if self.rotate not in range(-270, 360, 90):
             raise InputError(f"--rotate {self.rotate}: give 0, 90, 180 or 270 degrees.")
+
+
+def with_defaults(given: Mapping, stored: Mapping | None) -> Mapping:
+    """A recording's own geometry unless any was given, and its own calibration unless one was given."""
+    if stored is None:
+        return given
+    geometry = stored if replace(given, calibration=None) == Mapping() else given
+    return replace(geometry, calibration=given.calibration or stored.calibration)
 
 
 class PixelMap(NamedTuple):
