@@ -10,7 +10,7 @@ import numpy as np
 
 from photonpipe.kernels import I64, U8, U32, kernel, lean_kernel
 
-from .generator import draw, exponential
+from .generator import PHOTON, draw, exponential
 
 MAX_CHARGE = 63
 """Arrivals at one pixel in one subframe are counted up to here."""
@@ -45,22 +45,41 @@ def lay_out(rates: I64) -> tuple[I64, U32, int]:
 
 
 @lean_kernel
-def arrive(line: Line, pixel_of: U32 | None, key: int, charge: U8, struck: U32, count: int) -> int:
+def _stretch_at(line: Line, position: int) -> np.uint64:
+    ends = line.ends
+    stretch = np.uint64(line.guide[np.uint64(position >> line.shift)])
+    # The first two steps are taken without a branch, which would often be mispredicted.
+    stretch += np.uint64(ends[stretch] <= position)
+    stretch += np.uint64(ends[stretch] <= position)
+    while ends[stretch] <= position:
+        stretch += np.uint64(1)
+    return stretch
+
+
+@lean_kernel
+def is_empty(line: Line, key: int) -> bool:
+    """Whether nothing arrives, which in dim light is usual and much cheaper to ask than `arrive`."""
+    return bool(exponential(draw(key, 0)) >= line.ends[-1])
+
+
+@lean_kernel
+def arrive(line: Line, pixel_of: U32 | None, key: int, gaps: I64, charge: U8, struck: U32, count: int) -> int:
     """Add one subframe's arrivals to `charge`. Lists newly struck pixels after `struck[:count]`; returns the count."""
-    ends, guide, shift = line
-    length = ends[-1]
-    position = exponential(draw(key, 0))
-    counter = 0
+    length = line.ends[-1]
+    position, drawn = exponential(draw(key, 0)), 1
     while position < length:
-        stretch = np.uint64(guide[np.uint64(position >> shift)])
-        # The first step is taken without a branch, which would be mispredicted half the time.
-        stretch += np.uint64(ends[stretch] <= position)
-        while ends[stretch] <= position:
-            stretch += np.uint64(1)
-        pixel = np.uint32(stretch) if pixel_of is None else pixel_of[stretch]
-        struck[np.uint64(count)] = pixel
-        count += charge[pixel] == 0
-        charge[pixel] = min(charge[pixel] + 1, MAX_CHARGE)
-        counter += 1
-        position += exponential(draw(key, counter))
+        # Gaps are drawn in batches, which vectorises, of about as many as the rest of the line will take.
+        batch = min(len(gaps), (length - position) // PHOTON + 1)
+        for index in range(batch):
+            gaps[index] = exponential(draw(key, drawn + index))
+        drawn += batch
+        for index in range(batch):
+            stretch = _stretch_at(line, position)
+            pixel = np.uint32(stretch) if pixel_of is None else pixel_of[stretch]
+            struck[np.uint64(count)] = pixel
+            count += charge[pixel] == 0
+            charge[pixel] = min(charge[pixel] + 1, MAX_CHARGE)
+            position += gaps[index]
+            if position >= length:
+                break
     return count

@@ -6,7 +6,7 @@ import numpy as np
 
 from photonpipe.kernels import I64, U8, U16, U32, Bools, lean_kernel
 
-from .arrivals import Line, arrive
+from .arrivals import Line, arrive, is_empty
 from .generator import CERTAIN, draw
 
 _BACKGROUND, _SCENE, _READ_NOISE, _THRESHOLD, _ECHOES = range(5)
@@ -27,6 +27,7 @@ class Physics(NamedTuple):
 
 
 class Workspace(NamedTuple):
+    gaps: I64
     charge: U8
     struck: U32
     trapped: U32
@@ -68,21 +69,35 @@ def _neighbour(pixel: int, side: int, width: int, channels: int, pixel_count: in
 
 
 @lean_kernel
+def _any_echo(pixels: U32, key: int, crosstalk: int, afterpulsing: int) -> bool:
+    """Echoes are rare, and this test for them vectorises."""
+    echoes = 0
+    for index in range(len(pixels)):
+        bits = draw(key, np.int64(pixels[index]))
+        echoes += (bits % CERTAIN < crosstalk) | (bits >> 33 < afterpulsing)
+    return echoes > 0
+
+
+@lean_kernel
 def _echo(physics: Physics, key: int, work: Workspace, primaries: int, trapped: int) -> tuple[int, int]:
     """Add the last subframe's afterpulses and this one's crosstalk. Returns how many are struck and newly trapped."""
     count = primaries
     for index in range(trapped):
         count = _strike(np.int64(work.trapped[index]), work.charge, work.struck, count)
     trapped = 0
-    for index in range(primaries):
-        pixel = np.int64(work.struck[index])
-        bits = draw(key, pixel)
-        if bits % CERTAIN < physics.crosstalk:
-            other = _neighbour(pixel, bits >> 30 & 3, physics.width, physics.channels, len(work.charge))
-            count = _strike(other, work.charge, work.struck, count)
-        if bits >> 33 < physics.afterpulsing:
-            work.trapped[trapped] = pixel
-            trapped += 1
+    for start in range(0, primaries, 64):
+        batch = work.struck[start : min(start + 64, primaries)]
+        if not _any_echo(batch, key, physics.crosstalk, physics.afterpulsing):
+            continue
+        for index in range(len(batch)):
+            pixel = np.int64(batch[index])
+            bits = draw(key, pixel)
+            if bits % CERTAIN < physics.crosstalk:
+                other = _neighbour(pixel, bits >> 30 & 3, physics.width, physics.channels, len(work.charge))
+                count = _strike(other, work.charge, work.struck, count)
+            if bits >> 33 < physics.afterpulsing:
+                work.trapped[trapped] = pixel
+                trapped += 1
     return count, trapped
 
 
@@ -123,18 +138,21 @@ def expose(
     A subframe depends on only a few before it, none earlier than frame `origin`. Those are run again unread, so any
     frame can be made without the ones that nobody wants.
     """
+    gaps, charge, struck = work.gaps, work.charge, work.struck
     has_echoes = physics.crosstalk > 0 or physics.afterpulsing > 0
     memory = max(physics.dead_subframes, int(physics.afterpulsing > 0))
     start = first * physics.subframes
     work.blind_until[:] = 0
     done, summed, events, trapped = 0, 0, 0, 0
     for subframe in range(max(start - memory, origin * physics.subframes), start + frames * physics.subframes):
-        key = draw(trial_key, subframe)
-        primaries = arrive(background, None, draw(key, _BACKGROUND), work.charge, work.struck, 0)
-        primaries = arrive(scene, scene_pixels, draw(key, _SCENE), work.charge, work.struck, primaries)
+        key, primaries = draw(trial_key, subframe), 0
+        if not is_empty(background, draw(key, _BACKGROUND)):
+            primaries = arrive(background, None, draw(key, _BACKGROUND), gaps, charge, struck, primaries)
+        if not is_empty(scene, draw(key, _SCENE)):
+            primaries = arrive(scene, scene_pixels, draw(key, _SCENE), gaps, charge, struck, primaries)
         if len(physics.pass_chance):
-            primaries = _threshold(physics.pass_chance, draw(key, _THRESHOLD), work.charge, work.struck, primaries)
-            primaries = arrive(physics.false_ones, None, draw(key, _READ_NOISE), work.charge, work.struck, primaries)
+            primaries = _threshold(physics.pass_chance, draw(key, _THRESHOLD), charge, struck, primaries)
+            primaries = arrive(physics.false_ones, None, draw(key, _READ_NOISE), gaps, charge, struck, primaries)
         count = primaries
         if has_echoes:
             count, trapped = _echo(physics, draw(key, _ECHOES), work, primaries, trapped)
@@ -143,9 +161,9 @@ def expose(
             summed += 1
         else:
             for index in range(count):
-                work.charge[work.struck[index]] = 0
+                charge[struck[index]] = 0
         for index in range(primaries if physics.dead_subframes else 0):
-            work.blind_until[work.struck[index]] = subframe + 1 + physics.dead_subframes
+            work.blind_until[struck[index]] = subframe + 1 + physics.dead_subframes
         if summed == physics.subframes:
             for event in range(work.offsets[done], events if summed > 1 else 0):
                 work.counts[event] = work.sums[work.pixels[event]]

@@ -1,20 +1,24 @@
 """Everything that a user can set on the emulator, and the presets."""
 
 import os
+import reprlib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from numpy.typing import NDArray
 
 from photonpipe.errors import InputError
+from photonpipe.inputs.arrays import load_array
 from photonpipe.inputs.text import read_text
 from photonpipe.limits import MAX_BLOCK_FRAMES
 
 from .units import ppp_from_lux
 
+Options = TypeVar("Options", bound=Struct)
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Duration = Annotated[float, Meta(ge=1e-9, le=4.0)]
@@ -101,6 +105,12 @@ class Setup(Struct, frozen=True, kw_only=True):
         """The photons that a white pixel of gain one takes up in one frame."""
         return self.incident_ppp * self.detection_probability * self.fill_factor * (self.exposure_ns / self.period_ns)
 
+    def retimed(self, period_ns: int, exposure_ns: int, **changes: Any) -> "Setup":
+        """The same light on a sensor that is read out differently, so that a longer frame collects more of it."""
+        ppp_per_frame = self.ppp_per_frame * (period_ns / self.period_ns)
+        timing = {"frame_period_s": period_ns / 1e9, "exposure_s": exposure_ns / 1e9, "ppp_per_frame": ppp_per_frame}
+        return checked_setup("emulator", msgspec.structs.asdict(self) | timing | changes)
+
     def plain_values(self) -> dict[str, str | int | float | bool]:
         """The options that a log can keep, which leaves out arrays."""
         values = msgspec.structs.asdict(self)
@@ -141,19 +151,46 @@ def read_setup(name: str, options: dict[str, Any]) -> Setup:
     if values.get("trigger") == "none":
         values = _UNTRIGGERED | values
     if "rates" in values:
-        values = {"dark_share": 0.0} | values
+        rates = as_numbers(values["rates"], "rates")
+        values = (
+            {"dark_share": 0.0} | values | {"rates": rates, "ppp_per_frame": float(rates.max()) or 1.0, "lux": None}
+        )
+    return checked_setup(name, values)
+
+
+def checked_setup(name: str, values: dict[str, Any]) -> Setup:
     known = Setup.__struct_fields__
     if unknown := [option for option in values if option not in known]:
         raise InputError(f"{name}: the option {unknown[0]} does not apply. It takes: {', '.join(known)}.")
-    try:
-        setup = msgspec.convert(values, Setup, strict=False)
-    except msgspec.ValidationError as error:
-        problem, _, option = str(error).partition(" - at `$.")
-        option = option.rstrip("`")
-        raise InputError(f"{name}: {option} cannot be {values[option]!r}. {problem}.") from None
+    setup = convert_options(name, values, Setup)
     if setup.exposure_ns > setup.period_ns:
         raise InputError(f"{name}: an exposure of {setup.exposure_s} s does not fit a frame. Raise frame_period_s.")
     return setup
+
+
+def convert_options(name: str, values: dict[str, Any], kind: type[Options]) -> Options:
+    """Check each value against its field's annotation, and read those given as text."""
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, option = str(error).rpartition(" - at `$.")
+        option = option.rstrip("`")
+        choices = get_args(hint) if get_origin(hint := kind.__annotations__[option]) is Literal else ()
+        advice = f"Choose from {', '.join(choices)}" if choices else problem
+        raise InputError(f"{name}: {option} cannot be {reprlib.repr(values[option])}. {advice}.") from None
+
+
+def as_numbers(value: Any, option: str) -> NDArray[Any]:
+    """An option that is an array or the path of one."""
+    try:
+        array = load_array(value) if isinstance(value, str) else np.asarray(value)
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"emulator: the rows of {option} differ in length. Give a rectangular array.") from None
+    if array.dtype.kind not in "buif" or not array.size or not 0 <= array.min() <= array.max() < np.inf:
+        raise InputError(f"emulator: {option} must be an array of finite numbers, none below zero.")
+    return array
 
 
 def _plain(value: Any) -> Any:

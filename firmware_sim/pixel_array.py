@@ -15,8 +15,8 @@ from .arrivals import Line, lay_out
 from .detection import Physics, Workspace, expose
 from .generator import CERTAIN, PHOTON, draw, draws
 from .jot import jot_tables
-from .options import Setup
-from .scenes import Script, Showing, as_numbers
+from .options import Setup, as_numbers
+from .scenes import Script, Showing
 
 MAX_RATE = 32
 """Arrivals a subframe, past which a pixel is as good as always on."""
@@ -172,6 +172,7 @@ def _workspace(physics: Physics, pixels: int) -> Workspace:
     # The kernels write one entry past the end of a list before they know whether to keep it.
     events, is_summed = MAX_RUN_EVENTS + pixels + 1, physics.subframes > 1
     return Workspace(
+        gaps=np.empty(256, np.int64),
         charge=np.zeros(pixels, np.uint8),
         struck=np.empty(pixels + 1, np.uint32),
         trapped=np.empty(pixels, np.uint32),

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from photonpipe.errors import InputError
-from photonpipe.inputs.arrays import load_array
 from photonpipe.inputs.scenes import load_scenes
 from photonpipe.inputs.tables import Labels, labels_from_array, read_labels
 from photonpipe.sources.block import NOTHING, UNKNOWN, Sensor
 
 from .generator import draw
-from .options import Setup
+from .options import Setup, as_numbers
 
 _FINE_WHITE = 1 << 20
 _DIGIT_SIDE = 28
@@ -39,22 +38,9 @@ class Showing(NamedTuple):
     """How long the sensor sees nothing before it."""
 
 
-def as_numbers(value: Any, option: str) -> NDArray[Any]:
-    """An option that is an array or the path of one."""
-    try:
-        array = load_array(value) if isinstance(value, str) else np.asarray(value)
-    except InputError:
-        raise
-    except ValueError:
-        raise InputError(f"emulator: the rows of {option} differ in length. Give a rectangular array.") from None
-    if array.dtype.kind not in "buif" or not array.size or not 0 <= array.min() <= array.max() < np.inf:
-        raise InputError(f"emulator: {option} must be an array of finite numbers, none below zero.")
-    return array
-
-
 def load_pictures(setup: Setup) -> Pictures:
     if setup.rates is not None:
-        rates = _stack(as_numbers(setup.rates, "rates"), "rates")
+        rates = _stack(setup.rates, "rates")
         pictures = _from_shares(rates / (float(rates.max()) or 1.0), np.arange(len(rates)))
     elif setup.scenes is None:
         with as_file(files(__package__) / "shipped" / "digits.npz") as path:
@@ -106,7 +92,10 @@ class Script:
     def __init__(self, setup: Setup, pictures: Pictures) -> None:
         self.pictures = pictures
         _, height, width, channels = pictures.levels.shape
-        array_height, array_width = setup.height or height * (setup.scale or 1), setup.width or width * (setup.scale or 1)
+        array_height, array_width = (
+            setup.height or height * (setup.scale or 1),
+            setup.width or width * (setup.scale or 1),
+        )
         self.array_shape = Sensor(name="emulator", height=array_height, width=array_width, channels=channels).shape
         largest = max(1, min(array_height // height, array_width // width))
         self.scale = setup.scale or (largest if setup.place in ("centre", "center") else 1)

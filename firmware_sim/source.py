@@ -7,7 +7,6 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from photonpipe.errors import InputError
 from photonpipe.kernels import Bools
@@ -17,7 +16,7 @@ from photonpipe.sources.source import Control, Gate, Source, Stop
 
 from .options import Setup, read_setup
 from .pixel_array import MAX_RUN_EVENTS, Light, PixelArray
-from .scenes import Script, Showing, as_numbers, load_pictures
+from .scenes import Script, Showing, load_pictures
 
 _NEVER = 1 << 62
 _FIRST_FRAMES, _FIRST_EVENTS = 256, 4096
@@ -38,9 +37,6 @@ class Emulator(Source):
     """
 
     def __init__(self, name: str, setup: Setup, clock_ns: Callable[[], int] = time.perf_counter_ns) -> None:
-        if setup.rates is not None:
-            rates = as_numbers(setup.rates, "rates")
-            setup = replace(setup, rates=rates, ppp_per_frame=float(rates.max()) or setup.ppp_per_frame)
         self.setup, self._clock_ns = setup, clock_ns
         self.script = Script(setup, load_pictures(setup))
         self.array = PixelArray(setup, self.script)
@@ -56,9 +52,9 @@ class Emulator(Source):
         """What trial `number` shows or, with no trigger, what comes as that scene in the stream."""
         return self.script.showing(number)
 
-    def exposed_frames(self) -> int:
-        """The frames of all trials whose exposure has ended, whether or not they were read."""
-        return self._base + self._exposed()
+    def waiting_frames(self) -> int:
+        """The frames that were exposed and not yet handed out, with any that the FIFO has had to drop."""
+        return self._exposed() - self._at
 
     def read(self, timeout_s: float) -> Block | None:
         exposed = self._exposed()
