@@ -23,11 +23,12 @@ from .format import Events
 from .spad512_layout import decode_frames, frame_bytes
 from .spad512_link import Bursts, Link
 
-DEFAULT_ADDRESS = "127.0.0.1", 9999
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 9999
 MAX_BURST_FRAMES = 130_000
 _DEFAULT_BURST_BYTES = 4 << 20
 _BLOCK_PIXELS = 4 << 20  # A burst is decoded in pieces, so that frames after a stop cost nothing.
 _FLAVOUR_LINE = 5
+_NEVER = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def open_camera(
     trial_frames: int | None = None,
     labels: str | os.PathLike[str] | None = None,
     ppp_per_frame: float | None = None,
-    timeout_s: float = 5.0,
+    timeout_s: float = 10.0,
 ) -> Source:
     """Connect to `spad512://HOST:PORT`."""
     if frame_period_s is None:
@@ -83,32 +84,36 @@ def open_camera(
     known_labels = None if labels is None else read_labels(labels)
     with ExitStack() as on_error:
         connection = on_error.enter_context(_connect(name, timeout_s))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         camera = Camera(Link(name, connection, timeout_s), acquisition, known_labels)
         on_error.pop_all()
     return camera
 
 
 def _connect(name: str, timeout_s: float) -> socket.socket:
-    try:
-        url = urlsplit(name)
-        if url.path.strip("/") not in ("", "spad512") or url.query:
-            raise ValueError(name)
-        address = url.hostname or DEFAULT_ADDRESS[0], DEFAULT_ADDRESS[1] if url.port is None else url.port
-        connection = socket.create_connection(address, timeout_s)
-    except ValueError:
-        raise InputError(f"{name}: write a camera's address as spad512://HOST:PORT.") from None
-    except OSError as error:
-        raise SourceError(
-            f"{name}: no camera answers ({error.strerror or error}). Start the vendor's program, and check its port."
-        ) from None
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return connection
+    """Keeps trying for a while, since the vendor's program may still be starting."""
+    deadline_s = time.monotonic() + timeout_s
+    while True:
+        try:
+            url = urlsplit(name)
+            if url.path.strip("/") not in ("", "spad512") or url.query:
+                raise ValueError(name)
+            return socket.create_connection((url.hostname or DEFAULT_HOST, url.port or DEFAULT_PORT), timeout_s)
+        except ValueError:
+            raise InputError(f"{name}: write a camera's address as spad512://HOST:PORT.") from None
+        except OSError as error:
+            if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline_s:
+                raise SourceError(
+                    f"{name}: no camera answers ({error.strerror or error}). "
+                    "Start the vendor's program, and check its port."
+                ) from None
+        time.sleep(0.1)
 
 
 def _describe(link: Link, acquisition: Acquisition, labels: Labels | None) -> Sensor:
     details = link.ask("D").split("\n")
     if len(details) <= _FLAVOUR_LINE:
-        link.fail("did not describe itself as a SPAD512 does")
+        raise link.broken("did not describe itself as a SPAD512 does")
     height, narrowest = (1024, 8) if "1M" in details[_FLAVOUR_LINE] else (512, 4)
     width = height if acquisition.width is None else acquisition.width
     if not narrowest <= width <= height or width.bit_count() != 1:
@@ -162,6 +167,8 @@ class Camera(Source):
             if (frames := self._bursts.take(deadline_s)) is None:
                 return None
             self._ready, self._in_flight = frames, self._in_flight - len(frames)
+            # The burst began when it was asked for, or if it had to wait, no later than these frames allow.
+            self._burst_ns -= max(self._exposed_ns(self._frame + len(frames)) - time.perf_counter_ns(), 0)
             if self._frame >= self._end_frame and self._in_flight and time.monotonic() > deadline_s:
                 return None
         return self._next_block()
@@ -175,7 +182,7 @@ class Camera(Source):
 
     def _open_trial(self) -> None:
         self._first_frame, self._skipped, self._pause_s = self._frame, 0, 0.0
-        self._end_frame = self._frame + (self._acquisition.trial_frames or 1 << 62)
+        self._end_frame = self._frame + (self._acquisition.trial_frames or _NEVER)
         self._truth = int(self._truths[self._trial]) if self._trial < len(self._truths) else UNKNOWN
 
     def _close_trial(self) -> Block:
@@ -186,18 +193,17 @@ class Camera(Source):
 
     def _request_burst(self) -> None:
         now_ns, follows = time.perf_counter_ns(), self._frame > self._first_frame
-        self._pause_s = (now_ns - self._exposed_ns(self._frame)) / 1e9 if follows else 0.0
+        on_trigger = self._acquisition.trigger == "external" and not follows
+        self._pause_s = max(now_ns - self._exposed_ns(self._frame), 0) / 1e9 if follows else 0.0
+        self._burst_frame, self._burst_ns = self._frame, _NEVER if on_trigger else now_ns
         self._in_flight = min(self._burst_frames, self._end_frame - self._frame)
-        self._on_trigger = self._acquisition.trigger == "external" and not follows
-        exposure_s = self._in_flight * self._acquisition.frame_period_s
-        self._planned_end_ns, self._burst_end = now_ns + round(exposure_s * 1e9), self._frame + self._in_flight
-        command = self._acquisition.command(self._in_flight, on_trigger=self._on_trigger)
-        self._bursts.request(command, self._in_flight, math.inf if self._on_trigger else exposure_s)
+        exposure_s = math.inf if on_trigger else self._in_flight * self._acquisition.frame_period_s
+        command = self._acquisition.command(self._in_flight, on_trigger=on_trigger)
+        self._bursts.request(command, self._in_flight, exposure_s)
 
     def _exposed_ns(self, end_frame: int) -> int:
-        """When the frames before this one were over. The camera sends no times, so this is the host's estimate."""
-        end_ns = self._bursts.first_byte_ns if self._on_trigger else min(self._planned_end_ns, time.perf_counter_ns())
-        return end_ns - round((self._burst_end - end_frame) * self._acquisition.frame_period_s * 1e9)
+        """When the burst's frames before this one were over. The camera sends no times, so this is an estimate."""
+        return self._burst_ns + round((end_frame - self._burst_frame) * self._acquisition.frame_period_s * 1e9)
 
     def _next_block(self) -> Block:
         frames = min(_BLOCK_PIXELS // self.sensor.pixels, self._end_frame - self._frame)

@@ -33,33 +33,34 @@ class Link:
             self.send(command)
             reply = self.read_text(self.timeout_s)
             if reply.rstrip().endswith(_ERROR):
-                self.fail(f"refused the command {command} with {_last_words(reply)}")
+                raise self.broken(f"refused the command {command} with {_last_words(reply)}")
             if _BREAKDOWN_BEGUN not in reply and _BREAKDOWN_FOUND not in reply:
                 return reply.strip().removesuffix(_DONE).strip().decode("ascii", "replace")
             while _BREAKDOWN_FOUND not in reply and time.monotonic() < deadline_s:
                 reply = reply[-len(_BREAKDOWN_FOUND) :] + self.read_text(deadline_s - time.monotonic())
-        self.fail(f"was still finding its breakdown voltage after {BREAKDOWN_LIMIT_S:.0f} s")
+        raise self.broken(f"was still finding its breakdown voltage after {BREAKDOWN_LIMIT_S:.0f} s")
 
     def read_text(self, timeout_s: float) -> bytes:
         text, size, deadline_s = memoryview(bytearray(MAX_TEXT_BYTES)), 0, time.monotonic() + timeout_s
         while received := self.receive(text[size:], SILENCE_S if size else timeout_s, text[:size]):
             size += received
             if size == len(text) or time.monotonic() > deadline_s + self.timeout_s:
-                self.fail("sent text with no end, so it may not be a SPAD512")
+                raise self.broken("sent text with no end, so it may not be a SPAD512")
         if size == 0:
-            self.fail(f"said nothing for {timeout_s:.3g} s, so it may be busy with another client")
+            raise self.broken(f"said nothing for {timeout_s:.3g} s, so it may be busy with another client")
         return bytes(text[:size])
 
     def send(self, command: str) -> None:
         # Frames have no header, so one stray byte before them would shift every pixel.
-        stray = memoryview(bytearray(256))
-        if unasked := bytes(stray[: self.receive(stray, 0, stray[:0])]).strip():
-            self.fail(f"sent {unasked[-60:]!r} unasked")
+        stray = memoryview(bytearray(1024))
+        unasked = bytes(stray[: self.receive(stray, 0, stray[:0])]).strip()
+        if unasked and _BREAKDOWN_BEGUN not in unasked and _BREAKDOWN_FOUND not in unasked:
+            raise self.broken(f"sent {unasked[-60:]!r} unasked")
         try:
             self._connection.settimeout(self.timeout_s)
             self._connection.sendall(command.encode() + b"\n")
         except OSError as error:
-            self.fail(f"took no command ({error.strerror or error})")
+            raise self.broken(f"took no command ({error.strerror or error})") from None
 
     def receive(self, room: memoryview, timeout_s: float, so_far: memoryview) -> int:
         """How many bytes came, or 0 after silence. Should the connection end, `so_far` may say why."""
@@ -71,14 +72,15 @@ class Link:
         except OSError:
             received = 0
         if received == 0:
-            self.fail("closed the connection", so_far)
+            raise self.broken("closed the connection", so_far)
         return received
 
-    def fail(self, fault: str, so_far: memoryview | bytes = b"") -> NoReturn:
+    def broken(self, fault: str, so_far: memoryview | bytes = b"") -> SourceError:
+        """Close, and give the error to raise. The camera's own last words, if it had any, replace `fault`."""
         self.close()
         if _ends_in_error(so_far):
             fault = f"failed with {_last_words(so_far)}"
-        raise SourceError(f"{self.name}: the camera {fault}. Check the vendor's program, then start again.")
+        return SourceError(f"{self.name}: the camera {fault}. Check the vendor's program, then start again.")
 
     def close(self) -> None:
         self._connection.close()
@@ -95,15 +97,13 @@ class Bursts:
         self._link, self._frame_bytes = link, frame_bytes
         self._buffer = memoryview(np.empty(BUFFER_BYTES + frame_bytes + MAX_TEXT_BYTES, np.uint8).data)
         self._filled = self._handed = self._due = 0
-        self.first_byte_ns = 0
-        """When the burst began to arrive, on `time.perf_counter_ns`."""
 
     def request(self, command: str, frames: int, exposure_s: float) -> None:
         """The camera may be silent for `exposure_s`, which is infinite if it waits for a trigger."""
         self._link.send(command)
         self._command, self._frames, self._exposure_s = command, frames, exposure_s
         self._due = frames * self._frame_bytes + len(_DONE)
-        self._filled = self._handed = self.first_byte_ns = 0
+        self._filled = self._handed = 0
         self._heard_s = time.monotonic()
 
     def take(self, deadline_s: float) -> U8 | None:
@@ -116,7 +116,6 @@ class Bursts:
             room, so_far = self._buffer[self._filled : goal], self._buffer[: self._filled]
             if received := self._link.receive(room, min(deadline_s - time.monotonic(), SILENCE_S), so_far):
                 self._filled, self._heard_s = self._filled + received, time.monotonic()
-                self.first_byte_ns = self.first_byte_ns or time.perf_counter_ns()
             else:
                 self._weigh_silence(so_far)
                 if time.monotonic() >= deadline_s:
@@ -140,10 +139,12 @@ class Bursts:
             limit_s = BREAKDOWN_LIMIT_S
         elif _ends_in_error(so_far):
             limit_s = min(limit_s, _ERROR_SILENCE_S)
-        elif not self.first_byte_ns or self._exposure_s < np.inf:
+        elif not so_far or self._exposure_s < np.inf:
             limit_s += self._exposure_s
         if silent_s > limit_s:
-            self._link.fail(f"fell silent for {limit_s:.3g} s, {self._due - self._filled:,} bytes short", so_far)
+            raise self._link.broken(
+                f"fell silent for {limit_s:.3g} s, {self._due - self._filled:,} bytes short", so_far
+            )
 
     def _fail_at_end(self) -> NoReturn:
         """A message may have begun among the bytes that were due, so hear it out."""
@@ -151,7 +152,9 @@ class Bursts:
         rest = self._buffer[:MAX_TEXT_BYTES]
         while len(tail) < MAX_TEXT_BYTES and (received := self._link.receive(rest, SILENCE_S, memoryview(tail))):
             tail += rest[:received]
-        self._link.fail("did not end a burst with DONE, so its frames are not the size that was asked for", tail)
+        raise self._link.broken(
+            "did not end a burst with DONE, so its frames are not the size that was asked for", tail
+        )
 
 
 def _ends_in_error(reply: memoryview | bytes) -> bool:

@@ -28,9 +28,9 @@ def check_source(open_source: Callable[[], Source], *, trials: int = 3, patience
         _require(isinstance(getattr(source, "sensor", None), Sensor), "`sensor` must be a Sensor once it is open")
         reader = _Reader(source, patience_s)
         source.control(Start(trials))
-        wanted = trials if source.sensor.triggered else 1
-        while reader.trial < wanted and reader.read_trial(hold_frames=(0, 5, -1)[reader.trial % 3]):
-            pass
+        for trial in range(trials):
+            if not (reader.read_trial((0, 5, -1)[trial % 3]) if source.sensor.triggered else reader.read_on()):
+                break
         _require(reader.frames > 0, "it gave no frame")
         _check_closing(source)
     with open_source() as source:
@@ -47,6 +47,11 @@ class _Reader:
         self._source, self._sensor, self._patience_s = source, source.sensor, patience_s
         self.trial = self.frames = self._end_frame = 0
         self._previous: tuple[Block, bytes] | None = None
+
+    def read_on(self) -> bool:
+        """A few blocks of a source without trials, which is never stopped. Gives False if it has ended."""
+        deadline_s = time.monotonic() + self._patience_s
+        return all(self.next_block(deadline_s) is not None for _ in range(3))
 
     def read_trial(self, hold_frames: int) -> bool:
         """Gives False if the source has ended."""
@@ -70,7 +75,7 @@ class _Reader:
                         return True
                 stop_frame = max(self._end_frame + hold_frames, 0)
                 self._send(Stop(self.trial, stop_frame))
-        _require(not begun or not self._sensor.triggered, "it ended inside a trial, with no block marked `last`")
+        _require(not begun, "it ended inside a trial, with no block marked `last`")
         _require(self.next_block(deadline_s) is None, "it gave a block after EOFError")
         return False
 

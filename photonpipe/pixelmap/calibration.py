@@ -35,6 +35,8 @@ class Calibration:
                 if values.shape != self.bad.shape or not (np.isfinite(values) & (values >= 0)).all():
                     raise InputError(f"A calibration's {name} needs a finite value of 0 or more for each pixel.")
                 object.__setattr__(self, name, values)
+        if self.exposure_s is not None and not 0 < self.exposure_s < np.inf:
+            raise InputError(f"A calibration's exposure must be above zero, not {self.exposure_s}.")
         low, high = GAIN_LIMITS
         if self.gain is not None and not (self.bad | ((low <= self.gain) & (self.gain <= high))).all():
             raise InputError(f"A calibration's gains must lie between {low} and {high}. Mark the other pixels bad.")

@@ -20,7 +20,7 @@ _SIGMAS = 7.0  # The tail is far heavier than a Gaussian's. bench/guard_alarms.p
 _FEW_PAIRS = 8.0  # Keeps the noise from being judged nil while no two photons have been neighbours.
 _AFTERPULSES = 0.05  # The share of photons that may repeat their pixel for that reason.
 _WINDOW_SCALE = 256  # A window of this * sqrt(pixels) photons holds the same number of pairs on any sensor.
-_REST_WINDOWS = 15
+_REST_WINDOWS = 7
 _SMOOTHEST = 0.01
 _ONE_EACH = np.empty(0, np.uint16)
 
@@ -37,7 +37,7 @@ def roughness(scenes: ArrayLike) -> float:
 
 
 class Guard:
-    """Tests a window of photons against the roughness that scenes may have, rests for 15 windows, and tests again."""
+    """Tests a window of photons against the roughness that scenes may have, rests for seven windows, and tests again."""
 
     def __init__(self, sensor: Sensor, pixel_map: PixelMap, roughness: float | None) -> None:
         """With no `roughness` to test against, it only refuses a sensor that is known to have hot pixels."""

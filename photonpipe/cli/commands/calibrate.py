@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 DEFAULT_FRAMES = 20_000
 EMULATED_FLAT_PPP = 0.5
+_EMULATED_LIGHT = "scenes", "rates", "lux", "ppp"
 
 
 @with_option_groups
@@ -78,7 +79,8 @@ def _stack(name: str, options: SourceOptions, frames: int | None, light: str) ->
     from ...pixelmap.measuring import FLAT_COUNTS, stack_frames
 
     if _is_emulator(name) and light != "scenes":
-        options = replace(options, scenes=light, ppp_per_frame=EMULATED_FLAT_PPP)
+        chip = [setting for setting in options.settings or () if not setting.startswith(_EMULATED_LIGHT)]
+        options = replace(options, scenes=light, ppp_per_frame=EMULATED_FLAT_PPP, labels=None, settings=chip)
     elif "://" in name and light != "scenes" and sys.stdin.isatty():
         request = "Cap the lens" if light == "dark" else "Show the sensor a plain, evenly lit surface"
         print(f"{request}, then press Enter.", file=sys.stderr)
