@@ -1,5 +1,6 @@
 """Everything that a user can set on the emulator, and the presets."""
 
+import difflib
 import os
 import reprlib
 import tomllib
@@ -51,6 +52,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     # The pixels.
     height: Side | None = None
     width: Side | None = None
+    channels: Side | None = None
     chip_seed: Seed = 0
     detection_probability: Annotated[float, Meta(gt=0, le=1)] = 1.0
     fill_factor: Annotated[float, Meta(gt=0, le=1)] = 1.0
@@ -148,8 +150,12 @@ def read_setup(name: str, options: dict[str, Any]) -> Setup:
     if "ppp_per_frame" in given:
         values.pop("lux", None)
     values |= given
+    if {"hot_share", "mask"} & values.keys() and not {"dark_rate_hz", "dark_map"} & values.keys():
+        raise InputError(f"{name}: a hot pixel has a multiple of the dark rate, which is zero. Set dark_rate_hz too.")
     if values.get("trigger") == "none":
         values = _UNTRIGGERED | values
+    if isinstance(values.get("scenes"), str) and values["scenes"] in ("dark", "flat"):
+        values |= {"scale": None, "place": "centre"}  # They cover the array, wherever other scenes are put.
     if "rates" in values:
         rates = as_numbers(values["rates"], "rates")
         values = (
@@ -161,7 +167,9 @@ def read_setup(name: str, options: dict[str, Any]) -> Setup:
 def checked_setup(name: str, values: dict[str, Any]) -> Setup:
     known = Setup.__struct_fields__
     if unknown := [option for option in values if option not in known]:
-        raise InputError(f"{name}: the option {unknown[0]} does not apply. It takes: {', '.join(known)}.")
+        near = difflib.get_close_matches(unknown[0], known, 1)
+        advice = f"Did you mean {near[0]}?" if near else f"It takes: {', '.join(known)}."
+        raise InputError(f"{name}: the option {unknown[0]} does not apply. {advice}")
     setup = convert_options(name, values, Setup)
     if setup.exposure_ns > setup.period_ns:
         raise InputError(f"{name}: an exposure of {setup.exposure_s} s does not fit a frame. Raise frame_period_s.")

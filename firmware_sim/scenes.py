@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from photonpipe.errors import InputError
 from photonpipe.inputs.scenes import load_scenes
 from photonpipe.inputs.tables import Labels, labels_from_array, read_labels
-from photonpipe.sources.block import NOTHING, UNKNOWN, Sensor
+from photonpipe.sources.block import NOTHING, UNKNOWN, Sensor, Shape
 
 from .generator import draw
 from .options import Setup, as_numbers
@@ -50,7 +50,8 @@ def load_pictures(setup: Setup) -> Pictures:
         pictures = _from_array(_stack(as_numbers(setup.scenes, "scenes"), "scenes"))
     elif setup.scenes in ("dark", "flat"):
         # Both are all background: the pixel array sets how bright that is.
-        black = np.zeros((1, setup.height or _DIGIT_SIDE, setup.width or _DIGIT_SIDE, 1), np.uint8)
+        shape = _checked_shape(setup.height or _DIGIT_SIDE, setup.width or _DIGIT_SIDE, setup.channels or 1)
+        black = np.zeros((1, *shape), np.uint8)
         pictures = Pictures(black, 255, Labels(np.array([NOTHING], np.int64), ()))
     else:
         scenes = load_scenes(setup.scenes, setup.split)
@@ -92,18 +93,17 @@ class Script:
     def __init__(self, setup: Setup, pictures: Pictures) -> None:
         self.pictures = pictures
         _, height, width, channels = pictures.levels.shape
-        array_height, array_width = (
-            setup.height or height * (setup.scale or 1),
-            setup.width or width * (setup.scale or 1),
-        )
-        self.array_shape = Sensor(name="emulator", height=array_height, width=array_width, channels=channels).shape
-        largest = max(1, min(array_height // height, array_width // width))
+        if setup.channels not in (None, channels):
+            raise InputError(f"emulator: channels is {setup.channels}, but the scenes have {channels}. Leave it out.")
+        rows, columns = setup.height or height * (setup.scale or 1), setup.width or width * (setup.scale or 1)
+        self.array_shape = _checked_shape(rows, columns, channels)
+        largest = max(1, min(rows // height, columns // width))
         self.scale = setup.scale or (largest if setup.place in ("centre", "center") else 1)
-        self._room = array_height - height * self.scale, array_width - width * self.scale
+        self._room = rows - height * self.scale, columns - width * self.scale
         if min(self._room) < 0:
             raise InputError(
-                f"emulator: a {height}x{width} scene at scale {self.scale} does not fit on {array_height}x{array_width} "
-                "pixels. Lower scale, or raise height and width."
+                f"emulator: a {height}x{width} scene at scale {self.scale} does not fit on {rows}x{columns} pixels. "
+                "Lower scale, or raise height and width."
             )
         self._corner = _fixed_corner(setup.place, self._room)
         self._truths: list[int] = pictures.labels.truths.tolist()
@@ -123,6 +123,10 @@ class Script:
             return Showing(None, NOTHING, row, column, blank_frames)
         scene = number % len(self._truths)
         return Showing(scene, self._truths[scene], row, column, blank_frames)
+
+
+def _checked_shape(height: int, width: int, channels: int) -> Shape:
+    return Sensor(name="emulator", height=height, width=width, channels=channels).shape
 
 
 def _fixed_corner(place: str, room: tuple[int, int]) -> tuple[int, int] | None:
