@@ -30,13 +30,12 @@ _NEEDS = {
 _CONFLICTS = [
     ("model", "templates"),
     ("target", "background"),
-    ("target", "exposure"),
-    ("target", "brightness"),
+    ("target", "exposure_frames"),
 ]
 
 
 def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.replace("exposure_frames", "exposure").replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,9 @@ class DeciderOptions:
     time_cost: Annotated[
         float | None, Option(help="In place of --error: the cost of a unit of exposure, where a mistake costs 1.")
     ] = None
-    exposure: Annotated[float | None, Option(help="In place of --error: always answer at this exposure.")] = None
+    exposure_frames: Annotated[
+        int | None, Option("--exposure", metavar="FRAMES", min=1, help="In place of --error: a fixed exposure.")
+    ] = None
     priors: Annotated[Path | None, Option(help="A file that says how common each class is.")] = None
     costs: Annotated[Path | None, Option(help="A table of costs, with a row a truth and a column an answer.")] = None
 
@@ -118,7 +119,8 @@ class DeciderOptions:
         if self.templates:
             from ..inputs.references import read_references
 
-            return read_references(self.templates, sensor, mapping, **self._given("white_rate", "black_share"))
+            templates = read_references(self.templates, sensor, mapping, **self._given("white_rate", "black_share"))
+            return templates if self.brightness is None else templates.at_brightness(self.brightness.split(","))
         if self.model is None:
             raise InputError("say what to look for, with --model (such as --model mnist) or --templates.")
 
@@ -130,7 +132,7 @@ class DeciderOptions:
         from ..inputs.tables import read_costs, read_priors
 
         return {
-            **self._given("error", "time_cost", "exposure", "dark_rate", "max_frames", "active"),
+            **self._given("error", "time_cost", "exposure_frames", "dark_rate", "max_frames", "active"),
             "priors": None if self.priors is None else read_priors(self.priors, labels),
             "costs": None if self.costs is None else read_costs(self.costs, labels),
         }
@@ -145,8 +147,7 @@ class DeciderOptions:
 
         from ..deciding.templates import TemplateClassifier
 
-        brightness: Any = None if self.brightness is None else self.brightness.split(",")
-        return TemplateClassifier(evidence, brightness=brightness, **self._stopping(evidence.labels))
+        return TemplateClassifier(evidence, **self._stopping(evidence.labels))
 
     def _search(self, evidence: "Templates | Model", sensor: "Sensor", mapping: "Mapping") -> "Decider":
         from ..deciding.search import LABELS, Search

@@ -10,21 +10,18 @@ from ..errors import InputError
 from ..evidence.likelihood import NO_COUNTS
 from ..kernels import U16, U32, Bools
 from ..pixelmap.mapping import DROPPED, PixelMap
-from ..sources.block import Block, Sensor, Shape
+from ..sources.block import Block, Sensor
 from ..stopping.goal import Goal
 from ..stopping.rule import Rule
-from .decider import Decider
 from .decision import Decision
-
-NO_EVENTS = np.zeros(1, np.uint32), np.zeros(0, np.uint32), NO_COUNTS
-"""Offsets, pixels and counts of the types that a block's have, to compile a kernel with."""
+from .exact import ExactDecider
 
 # The gate is reviewed as often as this much evidence arrives, but a review's work must not outweigh the frames'.
 _REVIEW_NATS = 0.25
 _REVIEWED_PIXELS_A_FRAME = 2048
 
 
-class GatedDecider(Decider):
+class GatedDecider(ExactDecider):
     """The evidence follows the gate that the source reports, so it is exact whenever, and whether, a request is met."""
 
     goal: Goal
@@ -32,25 +29,6 @@ class GatedDecider(Decider):
     active: bool
     nats_per_frame: float
     """How fast a typical scene draws away from its nearest rival."""
-
-    def _attach_own(self, shape: Shape, binary: bool | None) -> None:
-        """Get ready for `push`. Unless `binary` is given, frames are binary if they are of type bool."""
-        self.input_shape, self._binary = shape, binary
-        self._own_sensor = Sensor(
-            name="frames", height=shape[0], width=shape[1], channels=shape[2], binary=bool(binary)
-        )
-        self.attach(self._own_sensor)
-
-    def push(self, frames: ArrayLike) -> Decision | None:
-        array = np.asarray(frames)
-        if self._binary is None and self.sensor is self._own_sensor and self._frames == 0 and array.dtype == bool:
-            lit = self._lit
-            self._attach_own(self.input_shape, True)
-            if lit is not None:
-                self.set_gate(lit)
-        if self.sensor.binary and array.dtype.kind in "iu" and array.max(initial=0) > 1:
-            raise InputError(f"binary frames hold 0 or 1, and these hold up to {array.max()}. Give binary=False.")
-        return super().push(array)
 
     def set_gate(self, lit: ArrayLike) -> None:
         """Only these sensor pixels are lit from the next frame on. The pipeline calls this, and so may your own loop."""
@@ -92,8 +70,14 @@ class GatedDecider(Decider):
         if not np.array_equal(wanted, self._asked):
             self.wanted_gate = self._asked = wanted
 
+    def _turn_binary(self) -> None:
+        lit = self._lit
+        super()._turn_binary()
+        if lit is not None:
+            self.set_gate(lit)
+
     def _prepare(self, sensor: Sensor, pixel_map: PixelMap) -> None:
-        self._mapped = pixel_map.targets != DROPPED
+        self._mapped = self._asked = pixel_map.targets != DROPPED
         self._lit: Bools | None = None
         self._lit_pixels = sensor.pixels
 
@@ -106,8 +90,6 @@ class GatedDecider(Decider):
         if self.active:
             self._review()
             self.wanted_gate = self._asked
-
-    _asked: Bools = np.zeros(0, np.bool_)
 
     def describe(self) -> dict[str, Any]:
         return {

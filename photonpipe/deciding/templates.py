@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..evidence.likelihood import Ratios, add_frame, make_ratios, on_sensor, pool_classes, update_drifts
-from ..evidence.templates import TemplatesLike, as_seen, make_templates, nearest_divergences
+from ..evidence.likelihood import Ratios, add_frame, by_pixel, make_ratios, pool_classes, update_drifts
+from ..evidence.templates import INDISTINCT_NATS, TemplatesLike, as_seen, make_templates, nearest_divergences
 from ..kernels import F64, I64, U16, U32, Bools, Held, bind, hold, kernel
+from ..pixelmap.guard import Guard
 from ..pixelmap.mapping import PixelMap
 from ..sources.block import Sensor
 from ..stopping.goal import DEFAULT_MAX_FRAMES, make_goal
 from ..stopping.lighting import telling_inputs
 from ..stopping.rule import Rule, make_rule, posterior, weigh
-from .gated import NO_EVENTS, GatedDecider
-
-INDISTINCT_NATS = 1e-12
+from .exact import NO_EVENTS
+from .gated import GatedDecider
 
 
 class _Test(NamedTuple):
@@ -47,7 +47,7 @@ class TemplateClassifier(GatedDecider):
 
     A class has several templates if `labels` repeats its name, or if its entry in the dict is a stack.
     `brightness=(low, high)` averages over an unknown factor on the rates, and `dark_rate` is added after it.
-    `time_cost` is what a frame costs where a mistake costs 1, and `exposure` is a fixed number of frames.
+    `time_cost` is what a frame costs where a mistake costs 1, and `exposure_frames` fixes the exposure.
     With `active`, the test asks the source to light only the pixels that tell its leading classes apart.
     """
 
@@ -58,7 +58,7 @@ class TemplateClassifier(GatedDecider):
         labels: Sequence[str] | None = None,
         error: float | None = None,
         time_cost: float | None = None,
-        exposure: float | None = None,
+        exposure_frames: int | None = None,
         priors: ArrayLike | None = None,
         costs: ArrayLike | None = None,
         brightness: Sequence[float] | None = None,
@@ -67,11 +67,11 @@ class TemplateClassifier(GatedDecider):
         active: bool = False,
         max_frames: int = DEFAULT_MAX_FRAMES,
     ) -> None:
-        self.templates = templates = as_seen(make_templates(rates, labels), brightness, dark_rate)
+        self.templates = templates = as_seen(make_templates(rates, labels).at_brightness(brightness), dark_rate)
         self.labels, self.active = templates.labels, bool(active)
         if len(self.labels) < 2:
             raise InputError("templates need two classes or more. To detect one thing, add the empty scene as a class.")
-        self.goal = make_goal(error, time_cost, exposure, max_frames)
+        self.goal = make_goal(error, time_cost, exposure_frames, max_frames)
         self.rule = make_rule(len(self.labels), priors, costs)
         self.nats_per_frame = float(np.median(nearest_divergences(templates.by_input, templates.classes)))
         if self.nats_per_frame < INDISTINCT_NATS:
@@ -94,7 +94,8 @@ class TemplateClassifier(GatedDecider):
     def _prepare(self, sensor: Sensor, pixel_map: PixelMap) -> None:
         super()._prepare(sensor, pixel_map)
         templates = self.templates
-        rates = on_sensor(templates.by_input, pixel_map)
+        self.guard = None if templates.estimated else Guard(sensor, pixel_map, None)
+        rates = by_pixel(templates.by_input, pixel_map)
         ratios = make_ratios(rates, rates.mean(axis=1, keepdims=True), pixel_map, binary=sensor.binary)
         scores = np.zeros(len(self.labels))
         self._test = _Test(ratios, templates.log_weights, templates.class_starts, scores, self.rule, self.threshold)

@@ -31,17 +31,23 @@ class Ratios(NamedTuple):
     sums: F64
 
 
-def on_sensor(by_input: F64, pixel_map: PixelMap) -> F64:
-    """(inputs, n) rates as (pixels, n). A pixel has its share of its input's light, times its gain."""
-    check_size(by_input.shape[1], len(pixel_map.targets))
+def on_sensor(rates: F64, pixel_map: PixelMap) -> F64:
+    """From the (pixels, n) rates of each pixel's input to its own: its share of that light, times its gain."""
     gains = np.where(pixel_map.response > 0, pixel_map.response, 1)[:, None] if pixel_map.calibrated else 1
-    return by_input[pixel_map.targets] * gains / pixel_map.bin**2
+    return rates * gains / pixel_map.bin**2
+
+
+def by_pixel(by_input: F64, pixel_map: PixelMap) -> F64:
+    """(inputs, n) rates as (pixels, n)."""
+    check_size(by_input.shape[1], len(pixel_map.targets))
+    return on_sensor(by_input[pixel_map.targets], pixel_map)
 
 
 def make_ratios(
-    rates: F64, reference: F64, pixel_map: PixelMap, *, binary: bool, locations: I64 | None = None
+    rates: F64, reference: F64, pixel_map: PixelMap, *, binary: bool, locations: tuple[I64, int] | None = None
 ) -> Ratios:
-    """From (pixels, templates) rates and a (pixels, 1) reference, both above zero.
+    """From (pixels, templates) rates and a (pixels, 1) reference, both above zero. `locations` has each pixel's, and
+    their number.
 
     A photon weighs log(rate). A binary pixel fires with p = 1 - exp(-rate), which weighs log(p / (1 - p)).
     Either way, a frame takes away the rate.
@@ -50,8 +56,8 @@ def make_ratios(
     if binary:
         weights = rates - reference + np.log(np.expm1(-rates) / np.expm1(-reference))
     templates = rates.shape[1]
-    first_sums = 0 if locations is None else (locations * templates).astype(np.uint32)
-    size = int(np.max(first_sums)) + templates
+    first_sums = 0 if locations is None else (locations[0] * templates).astype(np.uint32)
+    size = templates if locations is None else templates * locations[1]
     rows = banded_rows(np.round(weights / _QUANTUM) * _QUANTUM, first_sums)
     excess = np.ascontiguousarray(rates - reference, np.float32)
     ratios = Ratios(rows, excess, pixel_map.targets != DROPPED, np.zeros(size), np.zeros(size))

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..kernels import F64, I64
+from ..kernels import F64, I64, Bools
 from ..sources.block import Shape
 
 MAX_TEMPLATES = 4096
 MAX_RATES = 1 << 27
 """The most templates x pixels, with each step of brightness counted as a template."""
+INDISTINCT_NATS = 1e-9
+"""Templates that part more slowly than this, a frame, are taken to be the same."""
 _MIN_RATE, _MAX_RATE = 1e-30, 65_535
 _STEPS_A_DECADE = 12
 
@@ -45,6 +47,15 @@ class Templates:
     def by_input(self) -> F64:
         """(inputs, templates), with the inputs in the pixel map's order."""
         return self.rates.transpose(3, 1, 2, 0).reshape(-1, len(self.rates))
+
+    def at_brightness(self, factors: Sequence[float | str] | None) -> "Templates":
+        try:
+            low, high = map(float, () if factors is None else factors)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if factors is not None and not 1e-12 <= low < high <= 1e12:
+            raise InputError(f"the brightness is two factors, LOW,HIGH, with 0 < LOW < HIGH, not {factors}.")
+        return self if factors is None else replace(self, brightness=(low, high))
 
     def describe(self) -> dict[str, Any]:
         digest = hashlib.sha256(self.rates.tobytes() + self.classes.tobytes() + self.log_weights.tobytes())
@@ -97,11 +108,10 @@ def check_size(templates: int, pixels: int) -> None:
         )
 
 
-def as_seen(templates: Templates, brightness: Sequence[float] | None = None, dark_rate: float = 0.0) -> Templates:
+def as_seen(templates: Templates, dark_rate: float) -> Templates:
     """The templates at each brightness, with the dark counts added."""
-    brightness = templates.brightness if brightness is None else brightness
-    if brightness is not None:
-        templates = _over_brightness(templates, *_checked_range(brightness))
+    if templates.brightness is not None:
+        templates = _over_brightness(templates, *templates.brightness)
     rates = as_rates(templates.rates + as_rates(dark_rate, "the dark rate"), "the templates' rates")
     lit = rates >= _MIN_RATE
     if len(gaps := np.argwhere(~lit & lit.any(axis=0))):
@@ -111,16 +121,6 @@ def as_seen(templates: Templates, brightness: Sequence[float] | None = None, dar
             f"{column}, where one dark count would rule it out for good. Give the sensor's dark rate (--dark-rate)."
         )
     return replace(templates, rates=np.maximum(rates, _MIN_RATE), brightness=None)
-
-
-def _checked_range(brightness: Sequence[float]) -> tuple[float, float]:
-    try:
-        low, high = map(float, brightness)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not 1e-12 <= low < high <= 1e12:
-        raise InputError(f"the brightness is two factors, LOW,HIGH, with 0 < LOW < HIGH, not {brightness}.")
-    return low, high
 
 
 def _over_brightness(templates: Templates, low: float, high: float) -> Templates:
@@ -144,7 +144,7 @@ def _over_brightness(templates: Templates, low: float, high: float) -> Templates
     )
 
 
-def nearest_divergences(rates: F64, groups: I64) -> F64:
+def nearest_divergences(rates: F64, groups: I64 | Bools) -> F64:
     """For each column of (pixels, templates) rates, the nats a frame that tell it from the nearest of another group.
 
     That is the mean of the two Kullback-Leibler divergences, sum((a - b) * log(a / b)) / 2.

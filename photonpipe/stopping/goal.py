@@ -18,7 +18,7 @@ class Goal:
     error: float | None
     time_cost: float | None
     """What a frame costs, where a mistake costs 1."""
-    exposure: int | None
+    exposure_frames: int | None
     max_frames: int
 
     def log_odds(self, nats_per_frame: float) -> float:

@@ -29,8 +29,8 @@ def telling_inputs(root_rates: F64, log_posteriors: F64, is_rival: Bools) -> Boo
     return telling(weights / (distances.sum(axis=1) + 1e-300) @ distances)
 
 
-def open_locations(log_ratios: F64, cleared: float) -> Bools:
+def open_locations(log_ratios: F64, cleared: F64) -> Bools:
     """The locations that are neither cleared nor well behind the mean odds. The leader always stays lit."""
     top = log_ratios.max()
     log_mean = top + np.log(np.exp(log_ratios - top).mean())
-    return np.asarray(log_ratios >= min(top, max(cleared, log_mean - _LAGGING_NATS)))
+    return np.asarray(log_ratios >= np.clip(cleared, log_mean - _LAGGING_NATS, top))
