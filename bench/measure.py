@@ -1,8 +1,8 @@
 """What the speed benchmarks share: a row of the table, and one way to time."""
 
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
+
+from photonpipe.benchmark.cost import best_time as best_time
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,3 @@ class Row:
     @property
     def speedup(self) -> float:
         return self.baseline_s / self.ours_s
-
-
-def best_time(work: Callable[[], object], repeats: int = 3) -> float:
-    """The shortest of a few runs, after one that compiles kernels and fills caches."""
-    work()
-    times_s = []
-    for _ in range(repeats):
-        start_s = time.perf_counter()
-        work()
-        times_s.append(time.perf_counter() - start_s)
-    return min(times_s)

@@ -4,10 +4,11 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.experimental import structref
 from numpy.typing import NDArray
 
 Bools = NDArray[np.bool_]
@@ -21,6 +22,8 @@ F32 = NDArray[np.float32]
 F64 = NDArray[np.float64]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Value = TypeVar("Value")
+Number = TypeVar("Number", bound=np.generic)
 
 # Sums may be reordered, which vectorises them. Infinities and NaNs keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
@@ -48,3 +51,37 @@ def _compile(function: Function, *, allocates: bool) -> Function:
     with suppress(RuntimeError):  # Where no folder is writable, each process compiles for itself.
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def bind(compiled: Function, *example: object) -> Function:
+    """The kernel for arguments of the example's types, called without checking them, so its caller must."""
+    dispatcher: Any = compiled
+    return cast(Function, dispatcher.compile(tuple(map(numba.typeof, example))))
+
+
+@structref.register
+class _HeldType(numba.types.StructRef):  # type: ignore[misc]
+    pass
+
+
+class Held(structref.StructRefProxy, Generic[Value]):  # type: ignore[misc]
+    """A tuple of arrays, converted for numba once. A bound `kernel` takes it for the price of one argument."""
+
+    value: Value
+
+
+structref.define_proxy(Held, _HeldType, ["value"])
+
+
+@kernel
+def hold(value: Value) -> Held[Value]:
+    return Held(value)
+
+
+def aligned(array: NDArray[Number]) -> NDArray[Number]:
+    """A copy that starts on a cache line, so that no vector load or store spans two."""
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

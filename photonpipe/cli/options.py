@@ -91,3 +91,29 @@ class SourceOptions(ReplayOptions):
     ] = None
     burst_frames: Annotated[int | None, Option(min=1, help="The frames that a camera takes in one go.")] = None
     key: Annotated[Path | None, Option(help="The key file from `photonpipe keygen`, for a stream.")] = None
+
+
+@dataclass(frozen=True)
+class MappingOptions:
+    calibration: Annotated[
+        Path | None, Option(help="The file from `photonpipe calibrate`, or a mask of bad pixels.")
+    ] = None
+    roi: Annotated[str | None, Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="The region that holds the scene.")] = None
+    bin: Annotated[int, Option(min=1, help="Sum squares of this many pixels a side.")] = 1
+    rotate: Annotated[int, Option(metavar="DEGREES", help="Turn the picture anticlockwise: 90, 180 or 270.")] = 0
+    flip: Annotated[bool, Option("--flip", help="Then mirror it, left to right.")] = False
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Each field goes to `photonpipe.run`."""
+
+    trials: Annotated[int | None, Option(min=1, help="How many decisions to take. [default: one pass]")] = None
+    out: Annotated[Path | None, Option(metavar="RUN.h5", help="Log every trial here.")] = None
+    record: Annotated[Path | None, Option(metavar="RAW.h5", help="Save the raw frames here.")] = None
+    hold_frames: Annotated[
+        int, Option(min=0, help="Expose this many frames past each decision, so that a replay can be stricter.")
+    ] = 0
+    overwrite: Overwrite = False
+    view: Annotated[bool, Option("--view", help="Serve a live page on this machine.")] = False
+    view_feed: Annotated[str | None, Option(metavar="ENDPOINT", help="Feed a `photonpipe view` here.")] = None

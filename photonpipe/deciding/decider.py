@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ..kernels import F64, Bools
+from ..pixelmap.guard import Guard
 from ..pixelmap.mapping import Mapping, PixelMap, build_pixel_map
 from ..sources.block import Block, Sensor, Shape
 from ..sources.events import Scanner
@@ -18,7 +19,9 @@ class Decider(ABC):
     labels: tuple[str, ...]
     input_shape: Shape
     free_running = False
-    """It finds its own trials in an endless stream, so a decision must not stop the source."""
+    """It finds its own trials in an endless stream, so frames may pass with no trial under way."""
+    guard: Guard | None = None
+    """Where hot pixels would mislead it, `_prepare` sets one, and every block is inspected before `advance`."""
     wanted_gate: Bools | None = None
     """Sensor pixels to keep lit. The pipeline sends this to the source, and sets it back to None."""
 
@@ -37,8 +40,12 @@ class Decider(ABC):
         """
         if self._decision is None:
             for block in self._scanner.blocks(frames):
+                if self.guard is not None:
+                    self.guard.inspect(block)
                 self._decision = self.advance(block, 0)[1]
                 if self._decision is not None:
+                    if self.guard is not None:
+                        self.guard.forget()  # The caller may push these frames again.
                     break
         return self._decision
 
@@ -46,6 +53,12 @@ class Decider(ABC):
         """Begin the next trial."""
         self._decision: Decision | None = None
         self._restart()
+
+    def truths(self, sensor: Sensor) -> list[int]:
+        """The label that is right for each of the sensor's named classes."""
+        from ..inputs.tables import class_indices
+
+        return [int(label) for label in class_indices(sensor.class_names, self.labels, sensor.name)]
 
     @abstractmethod
     def advance(self, block: Block, start: int) -> tuple[int, Decision | None]:

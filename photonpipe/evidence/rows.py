@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import F32, F64, U32, lean_kernel
+from ..kernels import F32, F64, U32, aligned, lean_kernel
 
 
 class Rows(NamedTuple):
@@ -23,7 +23,7 @@ def banded_rows(weights: F32 | F64, first_sums: U32 | int = 0) -> Rows:
     inputs, width = weights.shape
     runs = np.empty((inputs, 3), np.uint32)
     runs[:, 0], runs[:, 1], runs[:, 2] = first_sums, np.arange(inputs) * width, width
-    return Rows(np.arange(inputs + 1, dtype=np.uint32), runs, np.array(weights, np.float32, order="C").ravel())
+    return Rows(np.arange(inputs + 1, dtype=np.uint32), runs, aligned(weights.astype(np.float32).ravel()))
 
 
 @lean_kernel

@@ -60,6 +60,10 @@ class Metadata(Struct, frozen=True, kw_only=True):
     """No trial stops before the first knot, and the last is the exposure limit, which forces an answer."""
     family: Annotated[tuple[Thresholds, ...], Meta(min_length=1, max_length=1000)]
     """From strict to lax, in an order that was fixed before the bounds were measured."""
+    fixed: tuple[tuple[Positive, Share], ...] = ()
+    """The error at some fixed exposures, as (exposure, error), for reports to draw beside the family's curve."""
+    held_out_trials: Annotated[int, Meta(ge=0)] = 0
+    """How many trials those curves were measured on."""
     default_error: Share
     frame_limit: Annotated[int, Meta(ge=1, le=1 << 40)]
     roughness: Positive | None = None

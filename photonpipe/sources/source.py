@@ -1,13 +1,16 @@
 """The contract of a source: the emulator, a camera, a file and a ZeroMQ client alike."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from .block import Block, Sensor
+
+if TYPE_CHECKING:
+    from ..pixelmap.mapping import Mapping
 
 
 class Start(Struct, frozen=True):
@@ -40,6 +43,8 @@ class Source(ABC):
     """
 
     sensor: Sensor
+    mapping: "Mapping | None" = None
+    """The region, binning and calibration that a run uses unless it is given others, as stored in a recording."""
 
     @abstractmethod
     def read(self, timeout_s: float) -> Block | None:
