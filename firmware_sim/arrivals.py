@@ -17,10 +17,12 @@ MAX_CHARGE = 63
 
 
 class Line(NamedTuple):
-    """Stretch `i` of the line ends at `ends[i]`. A search for position `x` may start at `guide[x >> shift]`."""
+    """A line with one stretch for each rate."""
 
     ends: I64
+    """Where each stretch ends, and then the line's length."""
     guide: U32
+    """A search for position `x` may start at stretch `guide[x >> shift]`."""
     shift: int
 
 
@@ -49,8 +51,7 @@ def _stretch_at(line: Line, position: int) -> np.uint64:
     ends = line.ends
     stretch = np.uint64(line.guide[np.uint64(position >> line.shift)])
     # The first two steps are taken without a branch, which would often be mispredicted.
-    stretch += np.uint64(ends[stretch] <= position)
-    stretch += np.uint64(ends[stretch] <= position)
+    stretch += np.uint64(ends[stretch] <= position) + np.uint64(ends[stretch + np.uint64(1)] <= position)
     while ends[stretch] <= position:
         stretch += np.uint64(1)
     return stretch
@@ -77,8 +78,9 @@ def arrive(line: Line, pixel_of: U32 | None, key: int, gaps: I64, charge: U8, st
             stretch = _stretch_at(line, position)
             pixel = np.uint32(stretch) if pixel_of is None else pixel_of[stretch]
             struck[np.uint64(count)] = pixel
-            count += charge[pixel] == 0
-            charge[pixel] = min(charge[pixel] + 1, MAX_CHARGE)
+            held = charge[pixel]
+            count += held == 0
+            charge[pixel] = held + (held < MAX_CHARGE)
             position += gaps[index]
             if position >= length:
                 break

@@ -30,7 +30,10 @@ class Workspace(NamedTuple):
     gaps: I64
     charge: U8
     struck: U32
+    """The pixels with charge in this subframe, primaries first."""
     trapped: U32
+    """The pixels that will afterpulse in the next subframe."""
+    trapped_count: I64
     blind_until: I64
     sums: U16
     offsets: U32
@@ -73,24 +76,24 @@ def _any_echo(pixels: U32, key: int, crosstalk: int, afterpulsing: int) -> bool:
     """Echoes are rare, and this test for them vectorises."""
     echoes = 0
     for index in range(len(pixels)):
-        bits = draw(key, np.int64(pixels[index]))
+        bits = draw(key, pixels[index])
         echoes += (bits % CERTAIN < crosstalk) | (bits >> 33 < afterpulsing)
     return echoes > 0
 
 
 @lean_kernel
-def _echo(physics: Physics, key: int, work: Workspace, primaries: int, trapped: int) -> tuple[int, int]:
-    """Add the last subframe's afterpulses and this one's crosstalk. Returns how many are struck and newly trapped."""
+def _echo(physics: Physics, key: int, work: Workspace, primaries: int) -> int:
+    """Add the last subframe's afterpulses and this one's crosstalk. Returns how many pixels are then struck."""
     count = primaries
-    for index in range(trapped):
-        count = _strike(np.int64(work.trapped[index]), work.charge, work.struck, count)
+    for index in range(work.trapped_count[0]):
+        count = _strike(work.trapped[index], work.charge, work.struck, count)
     trapped = 0
     for start in range(0, primaries, 64):
         batch = work.struck[start : min(start + 64, primaries)]
         if not _any_echo(batch, key, physics.crosstalk, physics.afterpulsing):
             continue
         for index in range(len(batch)):
-            pixel = np.int64(batch[index])
+            pixel = batch[index]
             bits = draw(key, pixel)
             if bits % CERTAIN < physics.crosstalk:
                 other = _neighbour(pixel, bits >> 30 & 3, physics.width, physics.channels, len(work.charge))
@@ -98,7 +101,8 @@ def _echo(physics: Physics, key: int, work: Workspace, primaries: int, trapped: 
             if bits >> 33 < physics.afterpulsing:
                 work.trapped[trapped] = pixel
                 trapped += 1
-    return count, trapped
+    work.trapped_count[0] = trapped
+    return count
 
 
 @lean_kernel
@@ -129,21 +133,24 @@ def expose(
     trial_key: int,
     origin: int,
     first: int,
+    resumes: bool,
     frames: int,
     max_events: int,
     work: Workspace,
 ) -> int:
     """Put frames from `first` on in `work`, until there are `frames` or `max_events`. Returns how many there are.
 
-    A subframe depends on only a few before it, none earlier than frame `origin`. Those are run again unread, so any
-    frame can be made without the ones that nobody wants.
+    A subframe depends on only a few before it, none earlier than frame `origin`. Unless this call `resumes` where the
+    last one ended, those are run unread. So any frame can be made without the ones that nobody wants.
     """
     gaps, charge, struck = work.gaps, work.charge, work.struck
     has_echoes = physics.crosstalk > 0 or physics.afterpulsing > 0
-    memory = max(physics.dead_subframes, int(physics.afterpulsing > 0))
+    memory = 0 if resumes else max(physics.dead_subframes, int(physics.afterpulsing > 0))
+    if not resumes:
+        work.blind_until[:] = 0
+        work.trapped_count[0] = 0
     start = first * physics.subframes
-    work.blind_until[:] = 0
-    done, summed, events, trapped = 0, 0, 0, 0
+    done, summed, events = 0, 0, 0
     for subframe in range(max(start - memory, origin * physics.subframes), start + frames * physics.subframes):
         key, primaries = draw(trial_key, subframe), 0
         if not is_empty(background, draw(key, _BACKGROUND)):
@@ -155,7 +162,7 @@ def expose(
             primaries = arrive(physics.false_ones, None, draw(key, _READ_NOISE), gaps, charge, struck, primaries)
         count = primaries
         if has_echoes:
-            count, trapped = _echo(physics, draw(key, _ECHOES), work, primaries, trapped)
+            count = _echo(physics, draw(key, _ECHOES), work, primaries)
         if subframe >= start:
             events = _read_out(physics, enabled, subframe, work, count, events)
             summed += 1

@@ -14,6 +14,10 @@ CERTAIN = 1 << 30
 
 # No entry is near enough to a tie for one machine's logarithm to round it differently from another's.
 _MINUS_LOG = np.array([round(PHOTON * math.log(2048 / (1024 + step))) for step in range(1025)], np.int64)
+_LN_2 = int(_MINUS_LOG[0])
+# Each entry shares a word with its drop to the next, since a look-up costs more than the shifts that part them.
+_LOW_BITS = (1 << 26) - 1
+_SEGMENTS = _MINUS_LOG[:-1] << 26 | -np.diff(_MINUS_LOG)
 
 
 @lean_kernel
@@ -39,6 +43,5 @@ def exponential(bits: int) -> int:
     """PHOTON * -ln(bits / 2**63): the exponent gives whole multiples of ln 2, and the mantissa is interpolated."""
     halvings = leading_zeros(bits | 1) - 1
     mantissa = (bits | 1) << halvings
-    step, fraction = (mantissa >> 52) & 1023, (mantissa >> 26) & ((1 << 26) - 1)
-    drop = _MINUS_LOG[step] - _MINUS_LOG[step + 1]
-    return int(halvings * _MINUS_LOG[0] + _MINUS_LOG[step] - (drop * fraction >> 26))
+    segment, fraction = _SEGMENTS[mantissa >> 52 & 1023], mantissa >> 26 & _LOW_BITS
+    return int(halvings * _LN_2 + (segment >> 26) - ((segment & _LOW_BITS) * fraction >> 26))

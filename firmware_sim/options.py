@@ -1,11 +1,12 @@
 """Everything that a user can set on the emulator, and the presets."""
 
 import difflib
+import math
 import os
 import reprlib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -135,6 +136,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 _UNTRIGGERED = {"blank_frames": 2000, "blank_jitter_frames": 2000, "show_frames": 2000}
+_SHORTEST_SCENE_S = 50e-6  # Any quicker, and even skipping scenes could not keep up with the clock.
 _FILE_OPTIONS = ("scenes", "labels", "rates", "dark_map", "mask", "dead_mask")
 _RIVALS = ("rates", "scenes"), ("rates", "ppp_per_frame"), ("rates", "lux"), ("lux", "ppp_per_frame")
 
@@ -173,6 +175,9 @@ def checked_setup(name: str, values: dict[str, Any]) -> Setup:
     setup = convert_options(name, values, Setup)
     if setup.exposure_ns > setup.period_ns:
         raise InputError(f"{name}: an exposure of {setup.exposure_s} s does not fit a frame. Raise frame_period_s.")
+    scene_frames = setup.blank_frames + (setup.show_frames or math.inf)
+    if setup.paced and setup.trigger == "none" and scene_frames * setup.frame_period_s < _SHORTEST_SCENE_S:
+        raise InputError(f"{name}: paced scenes cannot change within {_SHORTEST_SCENE_S} s. Raise show_frames.")
     return setup
 
 
@@ -183,7 +188,7 @@ def convert_options(name: str, values: dict[str, Any], kind: type[Options]) -> O
     except msgspec.ValidationError as error:
         problem, _, option = str(error).rpartition(" - at `$.")
         option = option.rstrip("`")
-        choices = get_args(hint) if get_origin(hint := kind.__annotations__[option]) is Literal else ()
+        choices = [choice for choice in get_args(kind.__annotations__[option]) if isinstance(choice, str)]
         advice = f"Choose from {', '.join(choices)}" if choices else problem
         raise InputError(f"{name}: {option} cannot be {reprlib.repr(values[option])}. {advice}.") from None
 
@@ -218,6 +223,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         values = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}. Write one `name = value` on each line.") from None
+    if not values:
+        raise InputError(f"{path}: it sets nothing. Write one `name = value` on each line.")
     for option in _FILE_OPTIONS:
         if isinstance(value := values.get(option), str) and value not in ("dark", "flat"):
             values[option] = str(path.parent / value)

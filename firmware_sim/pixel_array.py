@@ -24,6 +24,8 @@ MAX_FRAME_ARRIVALS = 1 << 26
 MAX_DEAD_SUBFRAMES = 1 << 16
 MAX_RUN_EVENTS = 1 << 20
 MAX_RUN_FRAMES = 1 << 16
+MAX_RUN_DRAWS = 1 << 23
+"""Bounds the time of one `expose` where few photons become events, as behind a closed gate."""
 
 _HOT, _DEAD, _GAIN, _DARK = range(4)
 
@@ -75,12 +77,15 @@ class PixelArray:
         white_rates = self._fixed_point(light * (0.0 if scenes == "dark" else 1 - black_share))
         lit_pixels = script.pictures.levels[0].size * script.scale**2
         brightest = background.sum(dtype=float) + min(white_rates.sum(dtype=float), lit_pixels * int(white_rates.max()))
-        if brightest / PHOTON * setup.subframes > MAX_FRAME_ARRIVALS:
+        frame_arrivals = brightest / PHOTON * setup.subframes
+        if frame_arrivals > MAX_FRAME_ARRIVALS:
             raise InputError(f"emulator: a frame would take over {MAX_FRAME_ARRIVALS:,} photons. Lower ppp_per_frame.")
+        self._run_frames = int(np.clip(MAX_RUN_DRAWS / (frame_arrivals + setup.subframes), 1, MAX_RUN_FRAMES))
         self._background = Line(*lay_out(background))
         self._white_rates = white_rates.reshape(self.shape)
         self.blank = Light(Line(*lay_out(np.zeros(0, np.int64))), np.zeros(0, np.uint32))
         self._photon_key = draw(setup.seed, 0)
+        self._ended_at: tuple[int, int, int] | None = None
         self._work = _workspace(self._physics, len(background))
 
     def light(self, showing: Showing) -> Light:
@@ -99,8 +104,12 @@ class PixelArray:
         key = draw(self._photon_key, self._setup.first_trial + trial)
         # The last frame may light every pixel, and must still fit a block.
         events = max(1, min(events, MAX_RUN_EVENTS, MAX_BLOCK_EVENTS - len(enabled)))
-        frames = min(frames, MAX_RUN_FRAMES)
-        done = expose(self._physics, self._background, *light, enabled, key, origin, first, frames, events, work)
+        frames = min(frames, self._run_frames)
+        resumes = self._ended_at == (trial, origin, first)
+        done = expose(
+            self._physics, self._background, *light, enabled, key, origin, first, resumes, frames, events, work
+        )
+        self._ended_at = trial, origin, first + done
         found = work.offsets[done]
         counts = work.counts[:found].copy() if len(work.counts) else None
         return work.offsets[: done + 1].copy(), work.pixels[:found].copy(), counts
@@ -117,10 +126,10 @@ class PixelArray:
         if mask is None:
             return self._draws(purpose) % CERTAIN < round(share * CERTAIN)
         if not isinstance(mask, str):
-            return self._whole_map(mask, "a mask") != 0
+            return self._whole_map(mask, "a mask").astype(np.bool_)
         from photonpipe.pixelmap.calibration_file import load_calibration  # h5py is slow to import.
 
-        return self._whole_map(load_calibration(mask, self._script.array_shape).bad, mask) != 0
+        return self._whole_map(load_calibration(mask, self._script.array_shape).bad, mask).astype(np.bool_)
 
     def _spread(self, purpose: int, spread: float) -> F64:
         """1 + spread * z, where z is the sum of three uniform numbers: a bell with a deviation of one."""
@@ -176,6 +185,7 @@ def _workspace(physics: Physics, pixels: int) -> Workspace:
         charge=np.zeros(pixels, np.uint8),
         struck=np.empty(pixels + 1, np.uint32),
         trapped=np.empty(pixels, np.uint32),
+        trapped_count=np.zeros(1, np.int64),
         blind_until=np.zeros(pixels if physics.dead_subframes else 0, np.int64),
         sums=np.zeros(pixels if is_summed else 0, np.uint16),
         offsets=np.zeros(MAX_RUN_FRAMES + 1, np.uint32),

@@ -20,7 +20,7 @@ from .scenes import Script, Showing, load_pictures
 
 _NEVER = 1 << 62
 _FIRST_FRAMES, _FIRST_EVENTS = 256, 4096
-_MOST_FRAMES, _MOST_EVENTS = 16_384, 1 << 18
+_MOST_FRAMES, _MOST_EVENTS = 16_384, 1 << 17
 _GATED_FRAMES = 16
 _MAX_WAITING_GATES = 256
 
@@ -36,6 +36,17 @@ class Emulator(Source):
     Frame numbers in here count from the start of the trial.
     """
 
+    _at: int
+    """The next frame to hand out."""
+    _run_end: int
+    """Frames up to here are made, and may be handed out."""
+    _end: int
+    """No frame from here on is wanted."""
+    _exposure_end: int
+    """No frame from here on is exposed. It lies past `_end` if a stop came late."""
+    _start_ns: int | None
+    """When a paced trial began, once it has."""
+
     def __init__(self, name: str, setup: Setup, clock_ns: Callable[[], int] = time.perf_counter_ns) -> None:
         self.setup, self._clock_ns = setup, clock_ns
         self.script = Script(setup, load_pictures(setup))
@@ -44,7 +55,7 @@ class Emulator(Source):
         self._paced, self._period_ns, self._exposure_s = setup.paced, setup.period_ns, setup.exposure_ns / 1e9
         self._gates: deque[tuple[int, Bools]] = deque(maxlen=_MAX_WAITING_GATES)
         self._is_gated = self._closed = False
-        self._trial = self._base = 0
+        self._trial = self._base = 0  # The base is the absolute number of the trial's first frame.
         self._prepare_trial()
         self._make_run(0)  # This loads every kernel before the first trial's clock starts.
 
@@ -109,7 +120,7 @@ class Emulator(Source):
         self._at = self._run_end = self._lost = self._runs = 0
         self._truth = NOTHING
         self._end = self._exposure_end = self.setup.trial_frames or _NEVER
-        self._start_ns: int | None = None
+        self._start_ns = None
         self._enabled = self.array.alive
         self._new_gate: Bools | None = None
         self._gates.clear()

@@ -1,6 +1,5 @@
 """The emulator behind the TCP protocol of Pi Imaging's SPAD512 and SPAD Alpha, with faults on demand."""
 
-import ipaddress
 import socket
 import threading
 import time
@@ -10,7 +9,7 @@ from typing import Any, Literal, Self
 
 from msgspec import Struct
 
-from photonpipe.errors import InputError, SourceError
+from photonpipe.errors import SourceError
 
 from .options import Frames, Whole, convert_options
 from .scenes import Showing
@@ -39,6 +38,7 @@ def serve(source_name: str, host: str, port: int, **options: Any) -> None:
     """Play the camera until interrupted."""
     server = Spad512Server(source_name, host, port, **options)
     try:
+        print(f"Serving on spad512://{host}:{server.port}", flush=True)
         server.serve_forever()
     finally:
         server.close()
@@ -50,12 +50,11 @@ class Spad512Server:
     def __init__(self, source_name: str, host: str = "127.0.0.1", port: int = 0, **options: Any) -> None:
         own = {name: options.pop(name) for name in Behaviour.__struct_fields__ if name in options}
         self._behaviour = convert_options(source_name, own, Behaviour)
-        _require_loopback(host)
         self._camera = Camera(source_name, options)
         self._camera.corrects_pile_up = self._behaviour.pile_up
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            self._listener = socket.create_server((host, port), family=family)
+            self._listener = socket.create_server((host.strip("[]"), port), family=family)
         except (OSError, OverflowError) as error:
             raise SourceError(f"spad512://{host}:{port}: cannot listen there ({error}). Choose another port.") from None
         self._listener.settimeout(_POLL_S)
@@ -157,10 +156,3 @@ class Spad512Server:
             while behaviour.fault == "stall" and self._receive(client):
                 pass
             raise ConnectionAbortedError
-
-
-def _require_loopback(host: str) -> None:
-    with suppress(ValueError):
-        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-            return
-    raise InputError(f"spad512://{host}: this protocol has no keys, so it is served on loopback only. Use 127.0.0.1.")

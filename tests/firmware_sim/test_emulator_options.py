@@ -39,6 +39,7 @@ def test_a_sensor_file(tmp_path, encoding, newline):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "sets nothing"),
         ("height: 3", "not valid TOML.*line 1"),
         ("fill_factor = 0,5", "not valid TOML"),
         ("[sensor]\nheight = 3", "option sensor does not apply"),
@@ -80,6 +81,7 @@ def test_a_bad_sensor_file(tmp_path, text, message):
         ("", {"dark_map": np.ones((3, 3))}, "Set height and width"),
         ("", {"scale": 100_000}, "16,777,216 pixels"),
         ("", {"scenes": "flat", "height": 10**6, "width": 10**6}, "16,777,216 pixels"),
+        ("", {"paced": True, "trigger": "none", "frame_period_s": 1e-9}, "Raise show_frames"),
         ("", {"dead_time_s": 10}, "Shorten"),
         (":spad512", {"ppp_per_frame": 1e9, "bit_depth": 12}, "Lower ppp_per_frame"),
         (":qis", {"bit_depth": 16}, "false ones"),

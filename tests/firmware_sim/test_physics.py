@@ -1,4 +1,4 @@
-"""Each physical effect against its closed form. Seeds are fixed, and a true model fails a test once in 10,000."""
+"""Each physical effect against its closed form. Seeds are fixed, and each check has a level of 1 in 10,000."""
 
 import numpy as np
 import pytest

@@ -1,8 +1,11 @@
 """The emulated SPAD512 through a bare socket, so that nothing here rests on the driver."""
 
 import socket
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -132,13 +135,24 @@ def test_a_client_may_leave_in_a_burst_and_a_paced_burst_takes_its_time():
             assert time.perf_counter() - start_s >= 0.099
 
 
+def test_the_serve_command_plays_the_camera():
+    arguments = ["serve", NAME, "--bind", "spad512://127.0.0.1:0", "--seed", "4", "--set", "split_bytes=5000"]
+    with subprocess.Popen([sys.executable, "-m", "photonpipe", *arguments], stdout=subprocess.PIPE) as process:
+        try:
+            port = int(process.stdout.readline().rpartition(b":")[2])
+            with client(SimpleNamespace(port=port)) as ask, connected(seed=4) as ask_in_process:
+                assert ask(TWO_FRAMES, 2 * FRAME_BYTES + 4) == ask_in_process(TWO_FRAMES, 2 * FRAME_BYTES + 4)
+        finally:
+            process.terminate()
+            process.wait(30)
+
+
 def test_what_cannot_be_served():
     for name, options, message in [
         ("emulator", {}, "512x512"),
         ("capture.bin", {}, "only the emulator"),
         (NAME, {"bit_depth": 4}, "client sets the readout"),
         (NAME, {"fault": "fire"}, "Choose from"),
-        (NAME, {"host": "camera.invalid"}, "loopback only"),
     ]:
         with pytest.raises(InputError, match=message):
             Spad512Server(name, **options)
