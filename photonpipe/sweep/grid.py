@@ -21,7 +21,7 @@ MAX_POINTS = 10_000
 Value = str | bool | int | float
 Settings = dict[str, Value | None]
 
-_OWN_AXES = "source", "model", "error", "exposure"
+_OWN_AXES = "source", "model", "error", "exposure_frames"
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -30,7 +30,7 @@ class Job(Struct, frozen=True, kw_only=True):
     source: str
     model: str
     error: float | None
-    exposure: float | None
+    exposure_frames: int | None
     options: dict[str, Value]
     trials: int | None
     version: str
@@ -54,8 +54,8 @@ class Grid:
     """Emulators, and paths of recordings or other files."""
     models: Any = "mnist"
     errors: Any = ()
-    exposures: Any = ()
-    """Fixed exposures on the model's clock, to try beside the sequential tests."""
+    exposure_frames: Any = ()
+    """Fixed exposures, to try beside the sequential tests."""
     vary: Mapping[str, Any] = field(default_factory=dict)
     """More axes: options of the source, such as `dark_rate_hz`, or of the pixel map, such as `bin`."""
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -65,12 +65,12 @@ class Grid:
 
     def jobs(self) -> list[Job]:
         sources, models = _axis("source", self.sources), _axis("model", self.models)
-        tests = [(error, None) for error in _positive("error", self.errors)]
-        tests_too = [(None, exposure) for exposure in _positive("exposure", self.exposures)]
+        sequential = [(error, None) for error in _positive("error", self.errors, float)]
+        timed = [(None, frames) for frames in _positive("exposure-frames", self.exposure_frames, int)]
         varied = {name: _axis(name, values) for name, values in self.vary.items()}
         fixed = {name: _plain(name, value) for name, value in self.options.items() if value is not None}
         self._check(sources, {"source": sources, "model": models} | varied, fixed)
-        axes: list[list[Any]] = [sources, models, *varied.values(), [*tests, *tests_too] or [(None, None)]]
+        axes: list[list[Any]] = [sources, models, *varied.values(), [*sequential, *timed] or [(None, None)]]
         if (points := math.prod(map(len, axes))) > MAX_POINTS:
             raise InputError(f"The grid has {points:,} points, and a sweep takes {MAX_POINTS:,}. Split it.")
         own_version = version("photonpipe")
@@ -79,12 +79,12 @@ class Grid:
                 source=str(source),
                 model=str(model),
                 error=error,
-                exposure=exposure,
+                exposure_frames=frames,
                 options=fixed | dict(zip(varied, values, strict=True)),
                 trials=None if self.trials is None else int(self.trials),
                 version=own_version,
             )
-            for source, model, *values, (error, exposure) in itertools.product(*axes)
+            for source, model, *values, (error, frames) in itertools.product(*axes)
         ]
 
     def _check(self, sources: list[Value], axes: dict[str, list[Value]], fixed: dict[str, Value]) -> None:
@@ -113,12 +113,13 @@ def _axis(name: str, values: Any) -> list[Value]:
     return list(dict.fromkeys(_plain(name, value) for value in listed))
 
 
-def _positive(name: str, values: Any) -> list[float]:
+def _positive(name: str, values: Any, kind: type[float]) -> list[float]:
     listed = _axis(name, values)
     for value in listed:
-        if isinstance(value, str) or value <= 0:
-            raise InputError(f"--{name} {value}: give numbers above zero, with commas between them.")
-    return [float(value) for value in listed]
+        if isinstance(value, str) or value <= 0 or kind(value) != value:
+            numbers = "whole numbers" if kind is int else "numbers"
+            raise InputError(f"--{name} {value}: give {numbers} above zero, with commas between them.")
+    return [kind(value) for value in listed]
 
 
 def _plain(name: str, value: Any) -> Value:

@@ -11,12 +11,16 @@ import numpy as np
 import zmq
 
 from ..deciding.decision import Decision
-from ..errors import SourceError
+from ..errors import InputError
 from ..pipeline.records import Account, Observer, Setup, Trial
 from ..sources.block import UNKNOWN, Block
-from .messages import Outcome, Scene, Status, Totals, Trace, check_feed_endpoint
+from ..stream.endpoints import bind, is_local
+from .messages import Outcome, Scene, Status, Totals, Trace
 from .process import PageProcess
 from .tracing import Tracer, sample_photons
+
+ENDLESS = 1 << 53
+"""A number of trials that no run reaches."""
 
 _STATUS_PERIOD_S = 0.2
 _SCENE_PERIOD_S = 1.0
@@ -34,7 +38,9 @@ class ViewFeed(Observer):
     """
 
     def __init__(self, endpoint: str | None = None, *, page: bool = True, port: int = 0) -> None:
-        self.endpoint = check_feed_endpoint(endpoint) if endpoint else "tcp://127.0.0.1:*"
+        self.endpoint = endpoint or "tcp://127.0.0.1:*"
+        if not is_local(self.endpoint):
+            raise InputError(f"{endpoint}: a view feed stays on this machine. Write it as tcp://127.0.0.1:PORT.")
         self.url: str | None = None
         self._port = port if page else None
         self._run = os.urandom(8).hex()
@@ -55,11 +61,7 @@ class ViewFeed(Observer):
         with ExitStack() as resources:
             self._socket = resources.enter_context(resources.enter_context(zmq.Context()).socket(zmq.XPUB))
             self._socket.sndhwm, self._socket.linger, self._socket.maxmsgsize = _QUEUED_MESSAGES, 200, 1024
-            try:
-                self._socket.bind(self.endpoint)
-            except zmq.ZMQError as error:
-                raise SourceError(f"{self.endpoint}: no view feed here ({error.strerror}). Choose another.") from None
-            self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+            self.endpoint = bind(self._socket, self.endpoint)
             self._page = None if self._port is None else PageProcess(self.endpoint, self._port)
             if self._page:
                 self.url = self._page.url
@@ -178,5 +180,5 @@ def _scene(setup: Setup, run: str) -> Scene:
         labels=setup.decider.labels,
         model=str(description.get("model", description["kind"])),
         error=description["error"],
-        trials=setup.trials,
+        trials=None if setup.trials == ENDLESS else setup.trials,
     )

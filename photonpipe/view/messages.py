@@ -3,26 +3,10 @@
 A message is two ZeroMQ parts: its topic, and JSON in which `bytes` are little-endian uint32 in base64.
 """
 
-import re
-
 from msgspec import Struct
-
-from ..errors import InputError
 
 TOPICS = (b"scene", b"trace", b"status")
 MAX_FEED_BYTES = 32 << 20
-
-
-def is_feed_endpoint(name: str) -> bool:
-    """The feed has no keys, so it stays on this machine."""
-    match = re.fullmatch(r"tcp://127\.0\.0\.1:([0-9]{1,5})", name)
-    return match is not None and 0 < int(match[1]) < 1 << 16
-
-
-def check_feed_endpoint(endpoint: str) -> str:
-    if not is_feed_endpoint(endpoint):
-        raise InputError(f"{endpoint}: a view feed stays on this machine. Write it as tcp://127.0.0.1:PORT.")
-    return endpoint
 
 
 class Photons(Struct, frozen=True):

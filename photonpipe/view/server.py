@@ -38,7 +38,8 @@ class PageServer(ThreadingTCPServer):
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise InputError(f"Port {port}: no page here ({error.strerror}). Choose another with --port.") from None
-        self.url = f"http://127.0.0.1:{self.server_address[1]}/"
+        self.port = self.server_address[1]
+        self.url = f"http://127.0.0.1:{self.port}/"
         self._newest: dict[bytes, tuple[int, bytes]] = {}
         self._lock = threading.Lock()
         self._asked_us = self._stamp_us = self._shown_us = 0
@@ -52,12 +53,25 @@ class PageServer(ThreadingTCPServer):
         self.server_close()
 
     def relay(self, endpoint: str, stop: threading.Event) -> None:
-        """Follow the feed at `endpoint`, through any number of runs, until `stop` is set and the feed is quiet."""
-        with zmq.Context() as context, context.socket(zmq.SUB) as socket:
+        """Follow the feed at `endpoint`, through any number of runs, until `stop` is set and the feed is quiet.
+
+        It also returns if what listens there is no feed.
+        """
+        with (
+            zmq.Context() as context,
+            context.socket(zmq.SUB) as socket,
+            socket.get_monitor_socket(
+                zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+            ) as refusals,
+        ):
             socket.rcvhwm, socket.linger, socket.maxmsgsize, socket.reconnect_ivl = 16, 0, MAX_FEED_BYTES, 50
             socket.subscribe(b"")
-            socket.connect(endpoint)
-            while (waiting := socket.poll(50)) or not stop.is_set():
+            socket.ipv6 = "[" in endpoint
+            try:
+                socket.connect(endpoint)
+            except zmq.ZMQError:
+                raise InputError(f"{endpoint}: an endpoint looks like tcp://127.0.0.1:5571 or ipc://PATH.") from None
+            while (waiting := socket.poll(50)) or not (stop.is_set() or refusals.poll(0)):
                 if waiting and len(parts := socket.recv_multipart()) == 2 and parts[0] in TOPICS:
                     with self._lock:
                         self._stamp_us = max(self._stamp_us + 1, _now_us())

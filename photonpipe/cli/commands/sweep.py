@@ -1,0 +1,84 @@
+"""photonpipe sweep"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ...errors import InputError
+from ..options import MappingOptions, Overwrite, ReplayOptions, with_option_groups
+
+if TYPE_CHECKING:
+    from ...sweep.grid import Value
+
+Texts = list[str] | None
+
+
+@with_option_groups
+def command(
+    *,
+    sources: Annotated[
+        Texts, Argument(metavar="[SOURCE]...", help="Emulators, or recordings and other files. [default: emulator]")
+    ] = None,
+    out: Annotated[Path, Option(metavar="SWEEP.h5", help="The file to write.")],
+    model: Annotated[Texts, Option(metavar="NAME,...", help="Shipped models or ONNX files. [default: mnist]")] = None,
+    error: Annotated[Texts, Option(metavar="E,...", help="Error targets. [default: the model's own]")] = None,
+    exposure_frames: Annotated[Texts, Option(metavar="N,...", help="Fixed exposures, to compare with.")] = None,
+    ppp_per_frame: Annotated[Texts, Option(metavar="PPP,...", help="The emulator's light levels.")] = None,
+    vary: Annotated[
+        Texts, Option(metavar="NAME=VALUE,...", help="Any other option of the source, as an axis. May repeat.")
+    ] = None,
+    trials: Annotated[int | None, Option(min=1, help="Trials at each point. [default: one pass]")] = None,
+    scenes: Annotated[Texts, Option(metavar="PATH,...", help="What the emulator shows.")] = None,
+    seed: Annotated[Texts, Option(metavar="N,...", help="The emulator's seeds.")] = None,
+    options: ReplayOptions,
+    mapping: MappingOptions,
+    workers: Annotated[int | None, Option(min=1, help="Local processes. [default: one a core]")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use the Dask cluster at this address.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run every combination of sources, models, error targets, light levels and sensor parameters, into one file.
+
+    `photonpipe report` draws the file. After an interruption, the same command resumes.
+
+    Example: photonpipe sweep --error 0.02,0.05 --vary dark_rate_hz=0,30,100 --out sweep.h5
+    """
+    from dataclasses import asdict
+
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from ...sweep.grid import Grid, parse_values
+    from ...sweep.run import sweep
+
+    named = {"scenes": scenes, "seed": seed, "ppp_per_frame": ppp_per_frame}
+    axes = {name: texts for name, texts in named.items() if texts}
+    for axis in vary or ():
+        name, equals, values = axis.partition("=")
+        if not equals:
+            raise InputError(f"--vary {axis}: write it as NAME=VALUE,VALUE.")
+        axes.setdefault(name.strip().replace("-", "_"), []).append(values)
+
+    def listed(texts: Texts) -> "list[Value]":
+        return [value for text in texts or () for value in ([text] if Path(text).is_file() else parse_values(text))]
+
+    unmapped = asdict(MappingOptions())
+    grid = Grid(
+        sources=sources or Grid.sources,
+        models=listed(model) if model else Grid.models,
+        errors=listed(error),
+        exposure_frames=listed(exposure_frames),
+        vary={name: listed(texts) for name, texts in axes.items()},
+        options=options.given() | {name: value for name, value in asdict(mapping).items() if value != unmapped[name]},
+        trials=trials,
+    )
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Points")
+
+        def show(done: int, points: int) -> None:
+            bar.update(task, completed=done, total=points)
+
+        result = sweep(grid, out, workers=workers, scheduler=scheduler, overwrite=overwrite, progress=show)
+    print(f"{result}\nWrote {out}. `photonpipe report` draws it.")
