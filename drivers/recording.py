@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from photonpipe.inputs.hdf5 import hdf5_errors, open_hdf5
 from photonpipe.log.header import LOG, RECORDING, format_of
 from photonpipe.log.recording import Recording
@@ -13,12 +15,11 @@ from .format import Format, Match, starts_with
 
 
 class RecordingSource(Source):
-    """Replays a recording. Frames keep their numbers, and those that a `Stop` passes over count as skipped."""
+    """Replays a recording. The frames that a `Stop` passes over count as skipped."""
 
     def __init__(self, recording: Recording) -> None:
-        self.sensor = recording.sensor
+        self.sensor = replace(recording.sensor, settings=recording.sensor.settings | {"recording": str(recording.path)})
         self.mapping = recording.mapping
-        """The pixel map of the run that was recorded, which a replay uses unless it is given another."""
         self._recording = recording
         self._blocks = recording.blocks()
         self._stop: Stop | None = None

@@ -1,0 +1,21 @@
+"""How `info` and `convert` reach the drivers, which the library does not import."""
+
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+InputFile = Annotated[Path, Argument(metavar="FILE", help="A file, or a folder of a camera's numbered files.")]
+
+
+def run_file_tool(name: str, *paths: Path, **options: Any) -> Any:
+    """Call an entry point of the group `photonpipe.file_tools`, under a progress bar."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    tool, console = entry_points(group="photonpipe.file_tools")[name].load(), Console(stderr=True)
+    columns = "Reading", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(name, total=None)
+        return tool(*paths, lambda done, total: bar.update(task, completed=done, total=total), **options)
