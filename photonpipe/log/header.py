@@ -16,6 +16,7 @@ import numpy as np
 from ..errors import InputError
 from ..inputs.hdf5 import hdf5_errors, open_hdf5
 from ..pipeline.records import Setup
+from ..pixelmap.mapping import PixelMap
 from ..pixelmap.stored import store_pixel_map
 from ..sources.block import Sensor
 
@@ -37,12 +38,16 @@ def write_header(file: h5py.File, kind: str, sensor: Sensor, setup: Setup | None
         "versions": {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()},
         "sensor": msgspec.to_builtins(sensor),
         "decider": setup.decider.describe() if setup else {},
-        "settings": setup.settings if setup else {},
+        "settings": setup.settings | _geometry(setup.pixel_map) if setup else {},
         "labels": setup.decider.labels if setup else (),
     }
     file.attrs.update({name: json.dumps(value) for name, value in described.items()})
     if setup:
         store_pixel_map(file.create_group("pixel_map"), setup.pixel_map)
+
+
+def _geometry(pixel_map: PixelMap) -> dict[str, Any]:
+    return {name: getattr(pixel_map, name) for name in ("roi", "bin", "rotate", "flip", "calibrated")}
 
 
 def format_of(group: h5py.Group) -> str | None:
@@ -61,6 +66,7 @@ def read_header(group: h5py.Group, kind: str, name: str) -> tuple[dict[str, Any]
     if (stored := int(group.attrs["version"])) != FORMAT_VERSION:
         raise InputError(f"{name}: has format version {stored}. Upgrade photonpipe to read it.")
     provenance = {part: msgspec.convert(json.loads(group.attrs[part]), dict[str, Any]) for part in _PROVENANCE}
+    msgspec.convert(provenance["sensor"], Sensor)
     labels = msgspec.convert(json.loads(group.attrs["labels"]), tuple[str, ...])
     return {"started": str(group.attrs["started"]), **provenance}, labels
 

@@ -21,6 +21,8 @@ from .blocks import frame_bytes, table_types
 from .header import RECORDING, open_growing, open_table, read_header
 
 _READ_AHEAD_BYTES = 1 << 20
+_PAGE_BLOCKS = 8192
+_GAPS = "lost", "dropped", "skipped"
 _MAX_GAP_FRAMES = 1 << 48
 
 
@@ -52,7 +54,7 @@ class Recording:
         self._file, _ = open_growing(self.path, self._inspect)
 
     def blocks(self) -> Iterator[Block]:
-        """A trial that was cut short ends with the last block. Dropped frames count as lost."""
+        """Trials and frames count from 0, dropped frames are lost ones, and the last block ends its trial."""
         tables = {name: _Cursor(table, self.path) for name, table in self._tables.items()}
         rows = (row for page in self._pages() for row in page.tolist())
         for number, row in enumerate(rows, 1):
@@ -90,8 +92,14 @@ class Recording:
 
     def _pages(self) -> Iterator[NDArray[np.void]]:
         cursor = _Cursor(self._tables["blocks"], self.path)
-        for start in range(0, self._block_count, 8192):
-            yield cursor.take(min(8192, self._block_count - start))
+        for start in range(0, self._block_count, _PAGE_BLOCKS):
+            page = cursor.take(min(_PAGE_BLOCKS, self._block_count - start))
+            if start == 0:  # A run may have begun on a source that was already in use.
+                first_trial = page["trial"][0]
+                first_frame = (page["first_frame"] - sum(page[gap] for gap in _GAPS))[0]
+            page["trial"] -= first_trial
+            page["first_frame"] -= first_frame
+            yield page
 
     def _rows_needed(self, page: NDArray[np.void]) -> dict[str, NDArray[np.int64]]:
         packed, size = page["packed"], frame_bytes(self.sensor)
@@ -104,16 +112,15 @@ class Recording:
         }
 
     def _check(self, page: NDArray[np.void], next_frame: int, next_trial: int) -> None:
-        gaps = "lost", "dropped", "skipped"
         limits = {"frames": MAX_BLOCK_FRAMES, "events": MAX_BLOCK_EVENTS, "exposure_s": 1e9, "pause_s": 1e9}
-        for column, most in (limits | dict.fromkeys(gaps, _MAX_GAP_FRAMES)).items():
+        for column, most in (limits | dict.fromkeys(_GAPS, _MAX_GAP_FRAMES)).items():
             if not 0 <= page[column].min() <= page[column].max() <= most:
                 raise self._damaged(f"a block's {column} is not between 0 and {most:,.0f}")
         if self._rows_needed(page)["bits"].max() > MAX_MESSAGE_BYTES:
             raise self._damaged("a block is too large")
         if page["truth"].min() < UNKNOWN or page["truth"].max() >= (len(self.sensor.class_names) or 1 << 31):
             raise self._damaged("a truth is no class")
-        starts = np.append(next_frame, (page["first_frame"] + page["frames"])[:-1]) + sum(page[gap] for gap in gaps)
+        starts = np.append(next_frame, (page["first_frame"] + page["frames"])[:-1]) + sum(page[gap] for gap in _GAPS)
         trials = np.append(next_trial, (page["trial"] + page["last"])[:-1])
         if (page["first_frame"] != starts).any() or (page["trial"] != trials).any():
             raise self._damaged("its blocks do not follow one another")

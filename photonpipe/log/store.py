@@ -8,7 +8,7 @@ It also never meets a full disk, which would crash it.
 import io
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,14 +47,15 @@ def check_output(path: Path, *, overwrite: bool) -> None:
             raise StorageError(f"{path}: its folder does not exist. Make the folder, or choose another path.")
 
 
-def write_whole(path: Path, content: bytes, *, overwrite: bool) -> None:
+def write_whole(path: Path, content: bytes | Iterable[bytes], *, overwrite: bool) -> None:
     """Make a file appear complete or not at all."""
     check_output(path, overwrite=overwrite)
     target = path.resolve()
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     with storage_errors(path):
         try:
-            partial.write_bytes(content)
+            with partial.open("xb") as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -68,10 +69,12 @@ def create(path: Path, build: Callable[[h5py.File], None], *, overwrite: bool) -
     write_whole(path, image.getvalue(), overwrite=overwrite)
 
 
-def add_table(group: h5py.Group, name: str, dtype: np.dtype[Any], units: dict[str, str] | None = None) -> None:
-    rows = max(1, CHUNK_BYTES // dtype.itemsize)
+def add_table(
+    group: h5py.Group, name: str, dtype: np.dtype[Any], units: dict[str, str], *, chunk_rows: int = CHUNK_BYTES
+) -> None:
+    rows = max(1, min(chunk_rows, CHUNK_BYTES // dtype.itemsize))
     table = group.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(rows,), fill_time="never")
-    table.attrs.update({f"{column}_unit": unit for column, unit in (units or {}).items()})
+    table.attrs.update({f"{column}_unit": unit for column, unit in units.items()})
 
 
 class Store:

@@ -30,8 +30,8 @@ class LogWriter(Observer):
     def start(self, setup: Setup) -> None:
         def build(file: h5py.File) -> None:
             write_header(file, LOG, setup.sensor, setup)
-            for name, dtype in ("trials", TRIAL), ("curve", CURVE), ("account", ACCOUNT):
-                add_table(file, name, dtype, units_of(dtype))
+            for name, dtype, rows in ("trials", TRIAL, 256), ("curve", CURVE, 64), ("account", ACCOUNT, 8):
+                add_table(file, name, dtype, units_of(dtype), chunk_rows=rows)
 
         create(self.path, build, overwrite=self._overwrite)
         self._can_wait = not setup.sensor.live
