@@ -7,12 +7,29 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
 from ..evidence.likelihood import NO_COUNTS
+from ..evidence.templates import Templates
+from ..pixelmap.guard import Guard, roughness
+from ..pixelmap.mapping import PixelMap
 from ..sources.block import Sensor, Shape, no_frames
 from .decider import Decider
 from .decision import Decision
 
 NO_EVENTS = *no_frames(), NO_COUNTS
 """Offsets, pixels and counts of the types that a block's have, to compile a kernel with."""
+
+
+_LEAST_ROUGHNESS = 0.2
+
+
+def guard_for(templates: Templates, sensor: Sensor, pixel_map: PixelMap, *, active: bool) -> Guard | None:
+    """Templates from recordings show the sensor's hot pixels already. A gate, or a bin, hides how rough a scene is."""
+    if templates.estimated:
+        return None
+    if active or pixel_map.bin > 1:
+        return Guard(sensor, pixel_map, None)
+    # The border counts too, since a search sets unlike templates side by side.
+    framed = np.pad(templates.rates, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    return Guard(sensor, pixel_map, max(roughness(framed), roughness(templates.rates), _LEAST_ROUGHNESS))
 
 
 class ExactDecider(Decider):

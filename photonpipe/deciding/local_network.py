@@ -115,7 +115,6 @@ class LocalNetwork(LocalEvidence):
 
     def prepare(self, sensor: Sensor, pixel_map: PixelMap, surfaces: F64) -> None:
         metadata, count, classes = self._model.metadata, self._grid.locations, self._shares.targets.shape[1]
-        self.guard = Guard(sensor, pixel_map, metadata.roughness)
         self._lacks_light = metadata.clock == "ppp" and sensor.ppp_per_frame is None
         tick = (sensor.ppp_per_frame or 1.0) * pixel_map.bin**2 if metadata.clock == "ppp" else 1.0
         self._network, self._weights = Network(self._model, tick), pixel_map.weights
@@ -145,6 +144,9 @@ class LocalNetwork(LocalEvidence):
         self._scan, self._settle = bind(_scan, self._held, *NO_EVENTS, 0, 0), bind(_settle, self._held, 0)
         self.log_ratios, self.pixel_locations = self._state.mixer.log_ratios, locations
         self.informative = np.ones(sensor.pixels, np.bool_)
+
+    def guard(self, sensor: Sensor, pixel_map: PixelMap, *, active: bool) -> Guard | None:
+        return Guard(sensor, pixel_map, None if active else self._model.metadata.roughness)
 
     def take(self, offsets: U32, pixels: U32, counts: U16, start: int, stop: int) -> tuple[int, int, int]:
         if self._lacks_light:

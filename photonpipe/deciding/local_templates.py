@@ -14,7 +14,7 @@ from ..pixelmap.mapping import DROPPED, PixelMap
 from ..sources.block import Sensor
 from ..stopping.goal import DEFAULT_MAX_FRAMES
 from ..stopping.lighting import telling
-from .exact import NO_EVENTS
+from .exact import NO_EVENTS, guard_for
 from .locations import GO_ON, Grid, LocalEvidence, crossing
 
 
@@ -56,7 +56,6 @@ class LocalTemplates(LocalEvidence):
 
     def prepare(self, sensor: Sensor, pixel_map: PixelMap, surfaces: F64) -> None:
         templates, grid, mapped = self._templates, self._grid, pixel_map.targets != DROPPED
-        self.guard = None if templates.estimated else Guard(sensor, pixel_map, None)
         check_size(len(templates.rates), sensor.pixels)
         locations, inputs = grid.split(np.where(mapped, pixel_map.targets, 0))
         tile = templates.by_input
@@ -88,6 +87,9 @@ class LocalTemplates(LocalEvidence):
         return np.asarray(
             (targets.mean(axis=1) - distractors.mean(axis=1)) ** 2 + targets.var(axis=1) + distractors.var(axis=1)
         )
+
+    def guard(self, sensor: Sensor, pixel_map: PixelMap, *, active: bool) -> Guard | None:
+        return guard_for(self._templates, sensor, pixel_map, active=active)
 
     def take(self, offsets: U32, pixels: U32, counts: U16, start: int, stop: int) -> tuple[int, int, int]:
         return self._scan(self._held, offsets, pixels, counts, start, stop)

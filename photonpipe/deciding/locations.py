@@ -54,7 +54,6 @@ class LocalEvidence(ABC):
     """About how many nats each location gathers in a unit of exposure."""
     frame_limit: int
     exact: bool
-    guard: Guard | None
     log_ratios: F64
     pixel_locations: I64
     informative: Bools
@@ -63,6 +62,10 @@ class LocalEvidence(ABC):
     @abstractmethod
     def prepare(self, sensor: Sensor, pixel_map: PixelMap, surfaces: F64) -> None:
         """Build and compile for this sensor. `surfaces` may be filled in afterwards, once `drifts` is known."""
+
+    @abstractmethod
+    def guard(self, sensor: Sensor, pixel_map: PixelMap, *, active: bool) -> Guard | None:
+        """What keeps hot pixels from passing for a target."""
 
     @abstractmethod
     def take(self, offsets: U32, pixels: U32, counts: U16, start: int, stop: int) -> tuple[int, int, int]:

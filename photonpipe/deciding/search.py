@@ -142,7 +142,8 @@ class Search(GatedDecider):
         count = self.grid.locations
         surfaces = np.zeros((2, 2, count))
         self._local.prepare(sensor, pixel_map, surfaces)
-        self.guard, self.nats_per_frame = self._local.guard, float(self._local.drifts.max())
+        self.guard = self._local.guard(sensor, pixel_map, active=self.active)
+        self.nats_per_frame = float(self._local.drifts.max())
         if self.goal.time_cost is None:
             self._settings = (Setting(1.0, np.full(count, self.goal.log_odds(self.nats_per_frame))),) * 2
         else:

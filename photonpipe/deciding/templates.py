@@ -10,13 +10,12 @@ from ..errors import InputError
 from ..evidence.likelihood import Ratios, add_frame, by_pixel, make_ratios, pool_classes, update_drifts
 from ..evidence.templates import INDISTINCT_NATS, TemplatesLike, as_seen, make_templates, nearest_divergences
 from ..kernels import F64, I64, U16, U32, Bools, Held, bind, hold, kernel
-from ..pixelmap.guard import Guard
 from ..pixelmap.mapping import PixelMap
 from ..sources.block import Sensor
 from ..stopping.goal import DEFAULT_MAX_FRAMES, make_goal
 from ..stopping.lighting import telling_inputs
 from ..stopping.rule import Rule, make_rule, posterior, weigh
-from .exact import NO_EVENTS
+from .exact import NO_EVENTS, guard_for
 from .gated import GatedDecider
 
 
@@ -94,7 +93,7 @@ class TemplateClassifier(GatedDecider):
     def _prepare(self, sensor: Sensor, pixel_map: PixelMap) -> None:
         super()._prepare(sensor, pixel_map)
         templates = self.templates
-        self.guard = None if templates.estimated else Guard(sensor, pixel_map, None)
+        self.guard = guard_for(templates, sensor, pixel_map, active=self.active)
         rates = by_pixel(templates.by_input, pixel_map)
         ratios = make_ratios(rates, rates.mean(axis=1, keepdims=True), pixel_map, binary=sensor.binary)
         scores = np.zeros(len(self.labels))

@@ -16,12 +16,16 @@ NO_COUNTS = np.zeros(0, np.uint16)
 # Multiples of this add up exactly, so the order of a frame's events cannot change a decision.
 _QUANTUM = 2.0**-32
 _NEGLIGIBLE_NATS = 37.0
+_SHORT_ROW = 4
+"""On a large sensor, looking up a row this short costs several times what adding it does."""
 
 
 class Ratios(NamedTuple):
     """`sums[location * templates + template]` is that template's log likelihood there, less the reference's."""
 
     rows: Rows
+    first_sums: U32
+    """Where each pixel's row goes. The rows say so too, but in five times the memory."""
     excess: F32
     """(pixels, templates) photons a frame above the reference."""
     used: Bools
@@ -56,11 +60,11 @@ def make_ratios(
     if binary:
         weights = rates - reference + np.log(np.expm1(-rates) / np.expm1(-reference))
     templates = rates.shape[1]
-    first_sums = 0 if locations is None else (locations[0] * templates).astype(np.uint32)
+    first_sums = np.zeros(len(rates), np.uint32) if locations is None else (locations[0] * templates).astype(np.uint32)
     size = templates if locations is None else templates * locations[1]
     rows = banded_rows(np.round(weights / _QUANTUM) * _QUANTUM, first_sums)
     excess = np.ascontiguousarray(rates - reference, np.float32)
-    ratios = Ratios(rows, excess, pixel_map.targets != DROPPED, np.zeros(size), np.zeros(size))
+    ratios = Ratios(rows, first_sums, excess, pixel_map.targets != DROPPED, np.zeros(size), np.zeros(size))
     update_drifts(ratios)
     return ratios
 
@@ -73,7 +77,7 @@ def update_drifts(ratios: Ratios) -> None:
         drifts[index] = 0
     for pixel in range(len(ratios.used)):
         if ratios.used[pixel]:
-            first = ratios.rows.runs[pixel, 0]
+            first = ratios.first_sums[pixel]
             for template in range(ratios.excess.shape[1]):
                 drifts[first + template] += ratios.excess[pixel, template]
     for index in range(len(drifts)):
@@ -83,11 +87,17 @@ def update_drifts(ratios: Ratios) -> None:
 @lean_kernel
 def add_frame(ratios: Ratios, pixels: U32, counts: U16, first: int, end: int) -> int:
     """Take in the frame that is events `first` to `end`. Gives the photons that counted."""
-    photons = 0
+    photons, templates = 0, np.uint64(ratios.excess.shape[1])
     for event in range(np.uint64(first), np.uint64(end)):
-        if ratios.used[pixels[event]]:
+        pixel = pixels[event]
+        if ratios.used[pixel]:
             count = int(counts[event]) if len(counts) else 1
-            add_row(ratios.rows, pixels[event], float(count), ratios.sums)
+            if templates <= _SHORT_ROW:
+                for template in range(templates):
+                    weight = ratios.rows.weights[pixel * templates + template]
+                    ratios.sums[ratios.first_sums[pixel] + template] += float(count) * weight
+            else:
+                add_row(ratios.rows, pixel, float(count), ratios.sums)
             photons += count
     for index in range(len(ratios.sums)):
         ratios.sums[index] -= ratios.drifts[index]
