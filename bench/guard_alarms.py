@@ -16,7 +16,7 @@ from photonpipe.pixelmap.mapping import Mapping, build_pixel_map
 from photonpipe.sources.source import Stop
 
 WHITE_PPP = 0.0025
-HOT_SENSORS = (0.05, 0.3), (0.05, 1), (0.05, 3), (0.05, 10), (0.05, 400), (1 / 784, 10), (1 / 784, 400)
+HOT_SENSORS = (0, 0), (0.05, 1), (0.05, 2), (0.05, 3), (0.05, 10), (0.05, 400), (1 / 784, 10), (1 / 784, 400)
 """The share of pixels that are hot, and their rate over a white pixel's."""
 
 
@@ -68,10 +68,9 @@ def main() -> None:
     for share, level in HOT_SENSORS:
         runs = [escapes(arguments.data[0], share, level, seed, arguments.trials) for seed in range(arguments.sensors)]
         answers, wrong = np.transpose(runs)
+        mistakes = f"{wrong.sum()} of {answers.sum():,}"
         stopped = f"{(answers < arguments.trials).sum()} of {arguments.sensors}"
-        print(
-            f"| {round(share * 784)} | {level} | {stopped} | {np.median(answers):g} | {wrong.sum()} of {answers.sum()} |"
-        )
+        print(f"| {round(share * 784)} | {level} | {stopped} | {np.median(answers):g} | {mistakes} |")
 
 
 if __name__ == "__main__":

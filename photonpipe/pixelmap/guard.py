@@ -5,22 +5,27 @@ the twist `a - b - c + d` is near zero in a scene, even along an edge, and as la
 Roughness is `sum(twist**2) / sum(a**2 + b**2 + c**2 + d**2)` over all squares: 0 for flat light and 1 for lone points.
 """
 
+import logging
 import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import CalibrationError
-from ..kernels import F64, U16, U32, Bools, lean_kernel
+from ..kernels import F64, U16, U32, Bools, bind, lean_kernel
 from ..sources.block import Block, Sensor
 from .mapping import DROPPED, PixelMap
 
 _MARGIN = 1.25  # Over the roughest known scene, for those that were not among them.
-_SIGMAS = 7.0  # The tail is far heavier than a Gaussian's. bench/guard_alarms.py measures it.
+_SIGMAS = 7.0  # The tail is far heavier than a Gaussian's.
 _FEW_PAIRS = 8.0  # Keeps the noise from being judged nil while no two photons have been neighbours.
 _AFTERPULSES = 0.05  # The share of photons that may repeat their pixel for that reason.
 _WINDOW_SCALE = 256  # A window of this * sqrt(pixels) photons holds the same number of pairs on any sensor.
 _REST_WINDOWS = 7
+_OPENINGS = 32
+_FEW_PHOTONS = 8
+_DARK_SHARES = 0.5, 0.9  # Between these there is a scene, but it is drowning. Above, there is none.
+_DARK_COUNTS = 2000  # The share is judged once this many are due.
 _SMOOTHEST = 0.01
 _ONE_EACH = np.empty(0, np.uint16)
 
@@ -37,7 +42,7 @@ def roughness(scenes: ArrayLike) -> float:
 
 
 class Guard:
-    """Tests a window of photons against the roughness that scenes may have, rests for seven windows, and tests again."""
+    """Tests a window of photons against the roughness that scenes may have, rests for seven, and tests again."""
 
     def __init__(self, sensor: Sensor, pixel_map: PixelMap, roughness: float | None) -> None:
         """With no `roughness` to test against, it only refuses a sensor that is known to have hot pixels."""
@@ -47,45 +52,67 @@ class Guard:
                 "Run `photonpipe calibrate SOURCE --out CALIBRATION.h5`, then pass --calibration CALIBRATION.h5."
             )
         self._name, self._calibrated = sensor.name, pixel_map.calibrated
-        self._limit = math.inf if roughness is None else _MARGIN * roughness
-        self._strides = sensor.width * sensor.channels, sensor.channels
         used = (pixel_map.targets != DROPPED).reshape(sensor.shape)
-        squares = np.zeros_like(used)
-        squares[:-1, :-1] = used[:-1, :-1] & used[:-1, 1:] & used[1:, :-1] & used[1:, 1:]
-        self._squares = squares.ravel()
-        # Photons outside the region count towards a window too, so it is that much longer.
-        self._window = int(_WINDOW_SCALE * sensor.pixels / math.sqrt(used.sum()))
-        self._image = np.zeros(sensor.pixels, np.uint32)
-        self._sums = np.zeros(4)
+        limit = math.inf if roughness is None else _MARGIN * roughness
+        self._recent, self._openings = _Picture(used, limit), _Picture(used, limit)
+        self._opening_hashes: set[int] = set()
+        # Photons outside the region count towards a window too, so it is that much longer. Nothing is rougher than 1.
+        self._window = int(_WINDOW_SCALE * sensor.pixels / math.sqrt(used.sum())) if limit < 1 else 0
+        self._used, self._frames, self._photons = used.ravel(), 0, 0
+        dark = pixel_map.dark_per_frame
+        self._dark_per_frame = float(dark[self._used].sum()) if dark.size else 0.0
         self._seen = 0
         self._tripped = False
-        self._is_rough(np.empty(0, np.uint32), _ONE_EACH)  # Compiles the kernel.
 
     def inspect(self, block: Block) -> None:
         """Take a checked block once, before the decider does. Having raised `CalibrationError`, it always will."""
+        if block.gate is not None and not block.gate.all():
+            self._window = 0  # A gate cuts the scene into pieces, which may be as rough as anything.
+        if self._dark_per_frame:
+            self._weigh_darkness(block)
         events = len(block.pixels)
         room = self._window - self._seen
-        if events and room > 0 and self._limit < 1:
+        if events and room > 0:
             pixels, counts = block.pixels, _ONE_EACH if block.counts is None else block.counts
             if events > room:  # Whole frames only, since part of one would show the scene cut off.
                 end = block.offsets[block.offsets.searchsorted(room)]
                 pixels, counts = pixels[:end], counts[:end]
-            self._tripped |= self._is_rough(pixels, counts)
+            self._tripped |= self._recent.is_rough_with(pixels, counts)
+            if self._seen == 0 and len(self._opening_hashes) < _OPENINGS:
+                self._compare_opening(block)
         if self._tripped:
             raise CalibrationError(self._complaint())
         self._seen += events
-        if self._seen > self._window * (1 + _REST_WINDOWS):
+        if self._seen > self._window * (1 + _REST_WINDOWS) > 0:
             self.forget()
 
     def forget(self) -> None:
         """Open a new window. Call this wherever frames that were inspected may come again, as they would look hot."""
-        if self._seen:
-            self._image.fill(0)
-            self._sums.fill(0)
+        if self._seen and self._window:
+            self._recent.clear()
             self._seen = 0
 
-    def _is_rough(self, pixels: U32, counts: U16) -> bool:
-        return _excess(pixels, counts, self._squares, *self._strides, self._limit, self._image, self._sums) > _SIGMAS
+    def _compare_opening(self, block: Block) -> None:
+        """Stuck pixels can end a trial in one binary frame, where none repeats. So distinct first frames add up."""
+        events, hashes = block.offsets[1], self._opening_hashes
+        if events >= _FEW_PHOTONS and (block.counts is None or block.counts[:events].max() == 1):
+            pixels = block.pixels[:events]
+            if (key := hash(pixels.tobytes())) not in hashes:
+                hashes.add(key)
+                self._tripped |= self._openings.is_rough_with(pixels, _ONE_EACH)
+
+    def _weigh_darkness(self, block: Block) -> None:
+        """Warn, once, if the scenes are too dim for the dark counts. A model may have been made for that."""
+        used = self._used[block.pixels]
+        self._photons += int(used.sum() if block.counts is None else block.counts[used].sum())
+        self._frames += block.frames
+        if (dark := self._dark_per_frame * self._frames) >= _DARK_COUNTS:
+            self._dark_per_frame = 0.0
+            if _DARK_SHARES[0] < (share := dark / max(self._photons, 1)) < _DARK_SHARES[1]:
+                logging.getLogger("photonpipe").warning(
+                    f"{self._name}: {share:.0%} of the counts are dark counts. Unless the model was made for that, its "
+                    "error rate will not hold. Give the scene more light, or train with that --dark-share."
+                )
 
     def _complaint(self) -> str:
         remedy = (
@@ -97,6 +124,25 @@ class Guard:
             f"{self._name}: lone pixels are far brighter than in any scene that the model knows. They look hot, and "
             f"would give confident wrong answers. {remedy}. If the scene itself is that fine, train on such scenes."
         )
+
+
+class _Picture:
+    """Photons summed, with the running sums of `_excess`."""
+
+    def __init__(self, used: Bools, limit: float) -> None:
+        squares = np.zeros_like(used)
+        squares[:-1, :-1] = used[:-1, :-1] & used[:-1, 1:] & used[1:, :-1] & used[1:, 1:]
+        _, width, channels = used.shape
+        self._image, self._sums = np.zeros(used.size, np.uint32), np.zeros(4)
+        self._state = squares.ravel(), width * channels, channels, limit, self._image, self._sums
+        self._excess = bind(_excess, np.empty(0, np.uint32), _ONE_EACH, *self._state)
+
+    def is_rough_with(self, pixels: U32, counts: U16) -> bool:
+        return self._excess(pixels, counts, *self._state) > _SIGMAS
+
+    def clear(self) -> None:
+        self._image.fill(0)
+        self._sums.fill(0)
 
 
 @lean_kernel
@@ -125,4 +171,5 @@ def _excess(
         image[pixel] += np.uint32(count)
     sums[0], sums[1], sums[2], sums[3] = twist, energy, near, photons
     # A photon lies in four squares. A pair's weights, squared and summed over its offsets, are 2 * (1 + 1 + 1/4).
-    return (twist - limit * energy - 2 * _AFTERPULSES * photons) / 4 / math.sqrt(4.5 * (near / 4 + _FEW_PAIRS))
+    noise = math.sqrt(4.5 * (near / 4 + _FEW_PAIRS))
+    return float(twist - limit * energy - 2 * _AFTERPULSES * photons) / 4 / noise

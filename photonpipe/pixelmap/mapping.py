@@ -77,6 +77,8 @@ class PixelMap(NamedTuple):
     flip: bool
     response: F32
     """Each sensor pixel's calibrated gain, or 0 if it is bad. Empty without a calibration."""
+    dark_per_frame: F32
+    """Each sensor pixel's dark counts. Empty unless they were measured."""
 
     @property
     def calibrated(self) -> bool:
@@ -100,20 +102,24 @@ def build_pixel_map(sensor_shape: Shape, input_shape: Shape, mapping: Mapping) -
     picture[roi[0] : roi[0] + roi[2], roi[1] : roi[1] + roi[3]] = inputs.repeat(binning, 0).repeat(binning, 1)
     targets = picture.ravel()
 
+    response = dark = np.empty(0, np.float32)
     if mapping.calibration is None:
-        response, weights = np.empty(0, np.float32), (targets != DROPPED).astype(np.float32)
+        weights = (targets != DROPPED).astype(np.float32)
     else:
-        response = _response(mapping.calibration, sensor_shape)
+        calibration = _fitting(mapping.calibration, sensor_shape)
+        response = calibration.response.ravel()
+        dark = dark if calibration.dark_per_frame is None else calibration.dark_per_frame.ravel()
         targets[response == 0] = DROPPED
         used = targets != DROPPED
         if not used.any():
             raise CalibrationError("The calibration marks every pixel of the region bad. Run `photonpipe calibrate`.")
         weights = np.zeros(targets.size, np.float32)
         weights[used] = binning**2 / np.bincount(targets[used], response[used])[targets[used]]
-    return PixelMap(targets, weights, sensor_shape, input_shape, roi, binning, rotate, bool(mapping.flip), response)
+    geometry = roi, binning, rotate, bool(mapping.flip)
+    return PixelMap(targets, weights, sensor_shape, input_shape, *geometry, response, dark)
 
 
-def _response(calibration: Calibration | str | os.PathLike[str], sensor_shape: Shape) -> F32:
+def _fitting(calibration: Calibration | str | os.PathLike[str], sensor_shape: Shape) -> Calibration:
     if not isinstance(calibration, Calibration):
         from .calibration_file import load_calibration  # h5py and Pillow are slow to import.
 
@@ -123,7 +129,7 @@ def _response(calibration: Calibration | str | os.PathLike[str], sensor_shape: S
             f"The calibration is for a {_size(calibration.shape)} sensor, and this one is {_size(sensor_shape)}. "
             "Run `photonpipe calibrate` on this sensor."
         )
-    return calibration.response.ravel()
+    return calibration
 
 
 def _check_fit(sensor_shape: Shape, input_shape: Shape, roi: Region, binning: int, rotate: int) -> None:

@@ -20,7 +20,7 @@ def store_pixel_map(group: h5py.Group, pixel_map: PixelMap) -> None:
     """The targets and weights are there for other tools. `restore_mapping` needs only what they were built from."""
     for name in "sensor_shape", "input_shape", "roi", "bin", "rotate", "flip":
         group.attrs[name] = getattr(pixel_map, name)
-    for name in "targets", "weights", "response":
+    for name in "targets", "weights", "response", "dark_per_frame":
         if (values := getattr(pixel_map, name)).size:
             _write(group, name, values.reshape(pixel_map.sensor_shape))
 
@@ -28,13 +28,13 @@ def store_pixel_map(group: h5py.Group, pixel_map: PixelMap) -> None:
 def restore_mapping(group: h5py.Group, name: str) -> Mapping:
     """The mapping that builds the stored pixel map again, bit for bit. `name` is the file's, for messages."""
     with hdf5_errors(name):
-        response = _read(group, "response", name)
+        response, dark = _read(group, "response", name), _read(group, "dark_per_frame", name)
         return Mapping(
             roi=tuple(group.attrs["roi"]),
             bin=int(group.attrs["bin"]),
             rotate=int(group.attrs["rotate"]),
             flip=bool(group.attrs["flip"]),
-            calibration=None if response is None else Calibration(bad=response == 0, gain=response),
+            calibration=None if response is None else Calibration(response == 0, response, dark),
         )
 
 

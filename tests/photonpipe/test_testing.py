@@ -1,5 +1,7 @@
 """Every source passes the contract test, and the test catches each way to break the contract."""
 
+import threading
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -8,6 +10,7 @@ import photonpipe
 from photonpipe.firmware_sim.spad512_server import Spad512Server
 from photonpipe.log.recorder import write_recording
 from photonpipe.sources.source import Source, Stop
+from photonpipe.stream.server import Server
 from photonpipe.testing import ContractError, check_source
 
 FRAMES = np.random.default_rng(0).random((3000, 8, 16)) < 0.05
@@ -50,6 +53,21 @@ def test_a_recording(paced, tmp_path):
 def test_the_camera(options):
     with Spad512Server("emulator:spad512", "127.0.0.1", 0) as server:
         check_source(lambda: photonpipe.open(f"spad512://127.0.0.1:{server.port}", width=32, **options))
+
+
+@pytest.mark.parametrize("paced", [False, True])
+def test_the_zeromq_client(paced):
+    def serve_two_runs():
+        with server:
+            server.serve(once=True)
+            server.runs_ended = 0
+            server.serve(once=True)
+
+    server = Server(lambda: photonpipe.open("emulator", paced=paced), "tcp://127.0.0.1:*")
+    thread = threading.Thread(target=serve_two_runs, daemon=True)
+    thread.start()
+    check_source(lambda: photonpipe.open(server.endpoint))
+    thread.join(30)
 
 
 class Faulty(Source):

@@ -6,7 +6,7 @@ from photonpipe.errors import CalibrationError
 from photonpipe.pixelmap.calibration import Calibration
 from photonpipe.pixelmap.guard import Guard, roughness
 from photonpipe.pixelmap.mapping import Mapping, build_pixel_map
-from photonpipe.sources.block import Block, Sensor
+from photonpipe.sources.block import Block, Sensor, no_frames
 from photonpipe.sources.events import dense_events
 
 HOT = np.random.default_rng(0).random((28, 28)) < 0.05
@@ -54,6 +54,32 @@ def test_pixels_that_turn_hot_late_in_a_run_are_caught():
     guard = inspect(frames_of(DIGIT, 200))
     with pytest.raises(CalibrationError):
         inspect(frames_of(DIGIT + 10 * HOT, 600), guard, block_frames=5)
+
+
+def test_stuck_pixels_are_caught_even_if_every_trial_is_one_frame_but_a_repeated_frame_is_not():
+    def one_frame_trials(frames):
+        sensor = Sensor(name="test", height=28, width=28)
+        guard = Guard(sensor, build_pixel_map(sensor.shape, sensor.shape, Mapping()), 0.3)
+        for frame in frames:
+            guard.inspect(Block(0, 0, *dense_events(frame.reshape(1, -1))))
+            guard.forget()
+
+    one_frame_trials((frames_of(0.5 * DIGIT, 3) > 0).repeat(20, axis=0))
+    with pytest.raises(CalibrationError):
+        one_frame_trials((frames_of(0.0025 * DIGIT, 20) > 0) | HOT)
+
+
+@pytest.mark.parametrize(("white", "warnings"), [(0.2, 0), (0.025, 1), (0, 0)])
+def test_a_scene_that_drowns_in_dark_counts_is_reported_once(white, warnings, caplog):
+    calibration = Calibration(HOT, dark_per_frame=np.where(HOT, 1, 0.01))
+    inspect(frames_of(white * DIGIT + np.where(HOT, 1, 0.01), 1000), mapping=Mapping(calibration=calibration))
+    assert caplog.text.count("are dark counts") == warnings
+
+
+def test_light_that_a_gate_has_cut_up_is_not_judged():
+    guard = inspect(frames_of(DIGIT, 1))
+    guard.inspect(Block(0, 1, *no_frames(), gate=HOT.ravel()))
+    inspect(frames_of(1.0 * HOT, 100), guard)
 
 
 def test_colours_are_not_compared_with_each_other():

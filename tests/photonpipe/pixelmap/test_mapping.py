@@ -39,7 +39,7 @@ def test_the_map_does_what_numpy_does_step_by_step(size, corner, binning, rotate
 @pytest.fixture
 def flawed():
     rng = np.random.default_rng(1)
-    return Calibration(bad=rng.random((12, 16)) < 0.2, gain=rng.uniform(0.5, 2, (12, 16)))
+    return Calibration(bad=rng.random((12, 16)) < 0.2, gain=rng.uniform(0.5, 2, (12, 16)), dark_per_frame=np.eye(12, 16))
 
 
 def test_good_pixels_make_up_for_bad_ones_and_for_their_own_gain(flawed):
