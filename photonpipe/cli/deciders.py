@@ -35,7 +35,7 @@ _CONFLICTS = [
 
 
 def _flag(name: str) -> str:
-    return "--" + name.replace("exposure_frames", "exposure").replace("_", "-")
+    return "--" + name.replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class DeciderOptions:
         float | None, Option(help="In place of --error: the cost of a unit of exposure, where a mistake costs 1.")
     ] = None
     exposure_frames: Annotated[
-        int | None, Option("--exposure", metavar="FRAMES", min=1, help="In place of --error: a fixed exposure.")
+        int | None, Option(metavar="FRAMES", min=1, help="In place of --error: a fixed exposure.")
     ] = None
     priors: Annotated[Path | None, Option(help="A file that says how common each class is.")] = None
     costs: Annotated[Path | None, Option(help="A table of costs, with a row a truth and a column an answer.")] = None
