@@ -1,5 +1,6 @@
 """The one way in which photonpipe compiles a function, and the array types that kernels take."""
 
+import functools
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,8 @@ import numba
 import numpy as np
 from numba.experimental import structref
 from numpy.typing import NDArray
+
+from . import simd
 
 Bools = NDArray[np.bool_]
 U8 = NDArray[np.uint8]
@@ -39,11 +42,15 @@ def lean_kernel(function: Function) -> Function:
     return _compile(function, allocates=False)
 
 
+@functools.cache
+def _source_digest(path: str) -> int:
+    return zlib.crc32(Path(path).read_bytes())
+
+
 def _compile(function: Function, *, allocates: bool) -> Function:
     # numba's cache misses edits to callees in other files, so their sources go into the cache entry's name.
-    callees = (function.__globals__.get(name) for name in function.__code__.co_names)
-    digest = zlib.crc32(Path(function.__code__.co_filename).read_bytes())
-    for callee in callees:
+    digest = _source_digest(function.__code__.co_filename) ^ _source_digest(simd.__file__)
+    for callee in map(function.__globals__.get, function.__code__.co_names):
         if isinstance(callee, numba.core.dispatcher.Dispatcher):
             digest = zlib.crc32(callee.py_func.__qualname__.encode(), digest)
     function.__qualname__ += f"_{digest:08x}"
@@ -73,9 +80,19 @@ class Held(structref.StructRefProxy, Generic[Value]):  # type: ignore[misc]
 structref.define_proxy(Held, _HeldType, ["value"])
 
 
-@kernel
 def hold(value: Value) -> Held[Value]:
-    return Held(value)
+    return cast(Held[Value], _holder(f"{type(value).__module__} {numba.typeof(value)}")(value))
+
+
+@functools.cache
+def _holder(layout: str) -> Callable[[Any], Any]:
+    """One cache entry for each layout. An entry that names a class which has since been renamed fails to load."""
+
+    def make(value: Any) -> Any:
+        return Held(value)
+
+    make.__qualname__ = f"hold_{zlib.crc32(layout.encode()):08x}"
+    return kernel(make)
 
 
 def aligned(array: NDArray[Number]) -> NDArray[Number]:

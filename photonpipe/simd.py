@@ -37,7 +37,7 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, vector: An
 
 
 def _nonzero(element_bits: int) -> Any:
-    """(array, start, count) -> a word whose bit `i` says whether `array[start + i]` is not zero, for i < count <= 64."""
+    """(array, start, count) -> a word whose bit `i` is set if `array[start + i]` is not zero, for i < count <= 64."""
     vector = ir.VectorType(ir.IntType(element_bits), 64)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -25,7 +25,7 @@ _WEIGHT_SHAPES = (20, 1, 5, 5), (50, 20, 5, 5), (500, 800), (10, 500)
 
 
 def lenet() -> onnx.ModelProto:
-    """The shape of Chen and Perona's LeNet, its batch norms folded in. Its weights are random, as only its time counts."""
+    """Chen and Perona's LeNet, its batch norms folded in. The weights are random, as only its time counts."""
     model, random = parser.parse_model(_LENET), np.random.default_rng(0)
     for layer, shape in enumerate(_WEIGHT_SHAPES, 1):
         for name, size in (f"w{layer}", shape), (f"b{layer}", shape[:1]):

@@ -68,7 +68,7 @@ class Metadata(Struct, frozen=True, kw_only=True):
     frame_limit: Annotated[int, Meta(ge=1, le=1 << 40)]
     roughness: Positive | None = None
     """The most that the training scenes differ from pixel to pixel. Far rougher light is taken for hot pixels."""
-    notes: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    notes: dict[str, str] = {}
     """How the model was made, and the credit for its data."""
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ _LONGEST_DELAY_S = 0.5
 
 
 class Interrupts:
-    """While `held`, a signal waits for `deliver`, though never for long. Otherwise it acts at once, as it always did."""
+    """While `held`, a signal waits for `deliver`, though never for long. Otherwise it acts at once."""
 
     def __init__(self) -> None:
         self.held = True

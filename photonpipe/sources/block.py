@@ -44,7 +44,7 @@ class Sensor(Struct, frozen=True, kw_only=True):
     """What `Block.truth` indexes. Without names, it indexes the model's classes."""
     has_hot_pixels: bool = False
     """Some pixels are known to fire without light, so a network needs a calibration."""
-    settings: dict[str, str | int | float | bool] = {}  # noqa: RUF012 (msgspec copies it)
+    settings: dict[str, str | int | float | bool] = {}
     """Anything else that a log should remember, such as a seed."""
 
     def __post_init__(self) -> None:
