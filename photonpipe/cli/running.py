@@ -56,7 +56,12 @@ class Terminal(Observer):
             took = format_time(trial.exposure_s) if trial.exposure_s > 0 else f"{trial.frames:,} frames"
             sureness = "cut short" if trial.truncated else f"{trial.confidence:.1%} sure"
             line = f"trial {trial.trial}: {self._name(trial.label)}{truth} after {trial.photons:,} photons in {took}"
-            print(f"{line}, {sureness}", flush=True)
+            extras = [
+                (trial.location, f"at location {trial.location}"),
+                (trial.onset_frame, f"from frame {trial.onset_frame} ({trial.onset_earliest} to {trial.onset_latest})"),
+                (trial.dose, f"dose {trial.dose:,} pixel-frames"),
+            ]
+            print(line, sureness, *(text for value, text in extras if value >= 0), sep=", ", flush=True)
         self._first.clear()
 
     def _name(self, label: int) -> str:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ..kernels import F64, Bools
 from ..pixelmap.guard import Guard
 from ..pixelmap.mapping import Mapping, PixelMap, build_pixel_map
-from ..sources.block import Block, Sensor, Shape
+from ..sources.block import NOTHING, Block, Sensor, Shape
 from ..sources.events import Scanner
 from .decision import Decision
 
@@ -20,6 +20,8 @@ class Decider(ABC):
     input_shape: Shape
     free_running = False
     """It finds its own trials in an endless stream, so frames may pass with no trial under way."""
+    nothing_truth = NOTHING
+    """The label that is right where the source shows nothing."""
     guard: Guard | None = None
     """Where hot pixels would mislead it, `_prepare` sets one, and every block is inspected before `advance`."""
     wanted_gate: Bools | None = None

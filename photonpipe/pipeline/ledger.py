@@ -15,6 +15,7 @@ class Ledger:
     def __init__(self, decider: Decider) -> None:
         self._sensor = sensor = decider.sensor
         self._truths = decider.truths(sensor) if sensor.class_names else range(len(decider.labels))
+        self._nothing_truth = decider.nothing_truth
         self._ppp_per_frame = (sensor.ppp_per_frame or _NAN) * decider.pixel_map.bin**2
         self._period_ns = (sensor.frame_period_s or 0) * 1e9
         self._first_frame = self.end_frame = 0
@@ -73,6 +74,8 @@ class Ledger:
         overshoot = end_frame - self._trial_first - (self.used - self._used_before) - lost
         if truth >= 0:
             truth = self._truths[truth] if truth < len(self._truths) else UNKNOWN
+        elif truth == NOTHING:
+            truth = self._nothing_truth
         extras = decision.location, decision.onset_frame, decision.onset_earliest, decision.onset_latest, decision.dose
         location, onset_frame, onset_earliest, onset_latest, dose = (-1 if extra is None else extra for extra in extras)
         row = Trial(

@@ -78,10 +78,13 @@ class Server:
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
 
-    def serve(self, *, once: bool = False) -> None:
-        """Serve for ever, or for one run, whose client then has the time-out to appear."""
+    def serve_once(self) -> None:
+        """Serve one run, whose client has six time-outs to appear."""
         deadline_s = time.monotonic() + 6 * self._timeout_s
-        while not (once and (self.runs_ended or (self._run is None and time.monotonic() > deadline_s))):
+        self.serve(lambda: self._run is None and (self.runs_ended > 0 or time.monotonic() > deadline_s))
+
+    def serve(self, until: Callable[[], bool] = lambda: False) -> None:
+        while not until():
             try:
                 self._step()
             except PhotonpipeError as error:

@@ -38,7 +38,10 @@ def command(
     secret = None if key is None else read_key(key)
     with Server(lambda: options.open(source), bind, key=secret, open_to_all=open_to_all, timeout_s=timeout_s) as server:
         print(f"Serving on {server.endpoint}", flush=True)
-        server.serve(once=once)
+        if once:
+            server.serve_once()
+        else:
+            server.serve()
 
 
 def _serve_as_camera(source: str, endpoint: str, open_to_all: bool, options: dict[str, Any]) -> None:
