@@ -149,7 +149,7 @@ class Camera(Source):
         self._truths = () if labels is None else labels.truths
         self._ready: U8 = np.empty((0, size_bytes), np.uint8)
         self._decode(self._ready)  # Compiles the kernels before anything is exposed.
-        self._trial = self._frame = self._in_flight = 0
+        self._trial = self._frame = self._end_frame = self._in_flight = 0
         self._open_trial()
 
     def read(self, timeout_s: float) -> Block | None:
@@ -182,7 +182,7 @@ class Camera(Source):
 
     def _open_trial(self) -> None:
         self._first_frame, self._skipped, self._pause_s = self._frame, 0, 0.0
-        self._end_frame: int = self._frame + (self._acquisition.trial_frames or _NEVER)
+        self._end_frame = self._frame + (self._acquisition.trial_frames or _NEVER)
         self._truth = int(self._truths[self._trial]) if self._trial < len(self._truths) else UNKNOWN
 
     def _close_trial(self) -> Block:

@@ -38,11 +38,5 @@ def pack_trial(trial: Trial) -> bytes:
     return _ROW.pack(*astuple(trial))
 
 
-def to_columns(rows: Any) -> Columns:
-    """An array or a table of rows as contiguous columns, copied in pieces that stay in the processor's cache."""
-    columns = {name: np.empty(len(rows), rows.dtype[name]) for name in rows.dtype.names}
-    for start in range(0, len(rows), 8192):
-        piece = rows[start : start + 8192]
-        for name, column in columns.items():
-            column[start : start + len(piece)] = piece[name]
-    return columns
+def to_columns(rows: NDArray[np.void]) -> Columns:
+    return {name: rows[name].copy() for name in rows.dtype.names or ()}

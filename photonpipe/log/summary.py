@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from ..pipeline.records import Observer, Trial
 from .curve import EXPOSURES, Trials, error_interval, judge
-from .rows import TRIAL, pack_trial
+from .rows import TRIAL, Columns, pack_trial
 
-SAMPLE_TRIALS = 200_000
+SAMPLE_TRIALS = 100_000
+LATENCIES = "queue_s", "link_s", "decide_s", "latency_s"
 _FOLD_BYTES = 512 * TRIAL.itemsize
-_SAMPLED = np.dtype([("truncated", "?"), *((name, "f8") for name in (*EXPOSURES, "latency_s"))])
+_SAMPLED = "truncated", "truth", "label", "confidence", *EXPOSURES, *LATENCIES
 
 
 class Percentiles(Struct, frozen=True):
@@ -94,10 +95,10 @@ class Tally(Observer):
     """Sums up a run of any length. Past `SAMPLE_TRIALS`, medians and percentiles come from a uniform sample."""
 
     def __init__(self) -> None:
+        self.slowest_s = dict.fromkeys(LATENCIES, -math.inf)
         self._rows = bytearray()
         self._totals: Counter[str] = Counter()
-        self._sample = np.empty(SAMPLE_TRIALS, _SAMPLED)
-        self._slowest_s = -math.inf
+        self._sample = {name: np.empty(SAMPLE_TRIALS, TRIAL[name]) for name in _SAMPLED}
         self._random = np.random.default_rng(0)
 
     def trial(self, trial: Trial) -> None:
@@ -105,18 +106,30 @@ class Tally(Observer):
         if len(self._rows) >= _FOLD_BYTES:
             self._fold()
 
-    def summary(self) -> Summary:
+    def add(self, trials: Trials) -> None:
+        ended = ~trials["truncated"]
+        number = self._totals["trials"] + np.arange(len(ended))
+        slot = np.where(number < SAMPLE_TRIALS, number, self._random.integers(number + 1))
+        kept = np.flatnonzero(slot < SAMPLE_TRIALS)
+        for name, column in self._sample.items():
+            column[slot[kept]] = trials[name][kept]
+        self._totals.update(_totals(trials))
+        for name, slowest_s in self.slowest_s.items():
+            self.slowest_s[name] = float(np.fmax.reduce(trials[name], where=ended, initial=slowest_s))
+
+    def sample(self) -> Columns:
+        """Some columns of the sampled trials, less the truncated ones."""
         self._fold()
-        return _summary(self._totals, self._sample[: self._totals["trials"]], self._slowest_s)
+        ended = np.flatnonzero(~self._sample["truncated"][: self._totals["trials"]])
+        return {name: column[ended] for name, column in self._sample.items()}
+
+    def summary(self) -> Summary:
+        sample = self.sample()
+        return _summary(self._totals, sample, self.slowest_s["latency_s"])
 
     def _fold(self) -> None:
         rows, self._rows = np.frombuffer(self._rows, TRIAL), bytearray()
-        number = self._totals["trials"] + np.arange(len(rows))
-        slot = np.where(number < len(self._sample), number, self._random.integers(number + 1))
-        kept = slot < len(self._sample)
-        self._sample[slot[kept]] = rows[list(_SAMPLED.names or ())][kept]
-        self._totals.update(_totals(rows))
-        self._slowest_s = np.fmax.reduce(rows["latency_s"][~rows["truncated"]], initial=self._slowest_s)
+        self.add(rows)
 
 
 def _totals(trials: Trials) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from msgspec import Meta, Struct
 
 from . import style
-from .entries import GOAL_AXES, Entry, describe, exposure_column
+from .entries import GOAL_AXES, Entry, describe, exposure_column, list_names
 from .single import tail
 from .style import Plot
 
@@ -29,7 +29,7 @@ class Reference(Struct, frozen=True):
 
 
 def comparison_plots(entries: Sequence[Entry]) -> list[Plot]:
-    ended = [entry for entry in entries if entry.run.summary.trials > entry.run.summary.truncated]
+    ended = [entry for entry in entries if entry.run.decided]
     labelled = [entry for entry in ended if entry.run.summary.labelled]
     plots = [_error_against_exposure(labelled)] if labelled else []
     for number, (axis, points) in enumerate(_numeric_axes(ended).items(), 1):
@@ -84,7 +84,7 @@ def _error_against_exposure(entries: Sequence[Entry]) -> Plot:
             "held-out trials under the light and the sensor that it was trained for. "
         )
     if not any(entry.is_fixed for entry in entries):
-        caption += "To measure the fixed-exposure curve on these scenes, add runs or a sweep made with --exposure."
+        caption += "For a fixed-exposure curve on these scenes, add runs or a sweep made with --exposure-frames."
     reference, column = found or (None, exposure_column([entry.run for entry in entries]))
     draw = partial(_curves, entries, reference, column)
     return Plot("error-against-exposure", "Error against exposure", caption.strip(), draw, wide=True)
@@ -100,11 +100,13 @@ def _curves(entries: Sequence[Entry], reference: Reference | None, column: str, 
                 shares += style.error_band(axes, x, error * reference.trials, [reference.trials] * len(x), **line)
                 exposures += x.tolist()
     several_sweeps = len({entry.sweep for entry in entries}) > 1
-    for colour, alike in zip(itertools.cycle(style.COLOURS), _grouped(entries, lambda entry: entry.conditions)):
+    groups = _grouped(entries, lambda entry: entry.conditions)
+    for colour, alike in zip(itertools.cycle(style.COLOURS), groups):
         for series in _grouped(alike, lambda entry: entry.is_fixed):
             series.sort(key=lambda entry: _mean(entry, column))
             label = _series_name(series, several_sweeps)
-            shares += _errors(axes, series, [_mean(entry, column) for entry in series], colour, label)
+            shade = style.RED if len(groups) == 1 and series[0].is_fixed else colour
+            shares += _errors(axes, series, [_mean(entry, column) for entry in series], shade, label)
     logs = [entry for entry in entries if entry.sweep is None]
     for entry in logs if 1 < len(logs) <= 8 else ():
         place = _mean(entry, column), entry.run.summary.error
@@ -117,15 +119,15 @@ def _curves(entries: Sequence[Entry], reference: Reference | None, column: str, 
         scale = ppp / _mean(entries[0], column)
         top = axes.secondary_xaxis("top", (lambda x: np.multiply(x, scale), lambda x: np.divide(x, scale)))
         top.set_xlabel("PPP, at this run's mean light")
-        style.round_ticks(top.xaxis, *np.multiply(axes.get_xlim(), scale), style.number)
+        low, high = axes.get_xlim()
+        style.round_ticks(top.xaxis, low * scale, high * scale, style.number)
     style.legend(axes, loc="upper left", bbox_to_anchor=(1.01, 1))
 
 
 def _series_name(series: Sequence[Entry], with_sweep: bool) -> str:
     first, test = series[0], "fixed exposure" if series[0].is_fixed else "sequential"
     if first.sweep is None:
-        more = f" and {len(series) - 1} more" if len(series) > 1 else ""
-        return f"{test}: {first.name}{more}"
+        return f"{test}: {list_names([entry.name for entry in series], most=2)}"
     conditions = ", ".join(filter(None, [first.sweep * with_sweep, describe(first.varied, without=GOAL_AXES)]))
     return f"{test}: {conditions}" if conditions else test
 
@@ -144,7 +146,7 @@ def _errors(axes: Axes, series: Sequence[Entry], x: Sequence[float], colour: str
 def _targets(axes: Axes, entries: Sequence[Entry]) -> list[float]:
     targets = sorted({entry.target for entry in entries if entry.target})
     for target in targets:
-        label = {"label": f"target {style.percent(target)}"} if len(targets) == 1 else {}
+        label: dict[str, Any] = {"label": f"target {style.percent(target)}"} if len(targets) == 1 else {}
         axes.axhline(target, color="#222", linestyle=":", linewidth=1, **label)
     return targets
 
@@ -190,8 +192,8 @@ def _along(entries: Sequence[Entry], axis: str, column: str | None, axes: Axes) 
 def _decided_by(entries: Sequence[Entry], axes: Axes) -> None:
     column, ends = exposure_column([entry.run for entry in entries]), []
     for colour, entry in zip(style.COLOURS, entries, strict=False):
-        exposures, waiting = tail(entry.run.trials[column][~entry.run.trials["truncated"]])
-        axes.plot([*exposures, exposures[-1]], [*(1 - waiting), 1], color=colour, label=entry.name)
+        exposures, waiting = tail(entry.run.sample[column])
+        axes.step([*exposures, exposures[-1]], [*(1 - waiting), 1], where="pre", color=colour, label=entry.name)
         ends += [exposures[0], exposures[-1]]
     style.log_axis(axes, "x", ends, style.exposure_text(column))
     axes.set(xlabel=f"Exposure ({style.EXPOSURE_LABELS[column]})", ylabel="Trials decided", ylim=(0, 1.02))

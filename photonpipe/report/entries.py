@@ -1,18 +1,17 @@
 """The runs that a report covers, and which of them lie on one curve."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..log.load import Run, load_run
 from ..sources.block import NOTHING, UNKNOWN
 from ..sweep.file import is_sweep, load_sweep
+from .digest import Digest
 
-GOAL_AXES = "error", "exposure", "exposure_frames"
+GOAL_AXES = "error", "time_cost", "exposure_frames"
 """The settings that move a run along its curve."""
 
 
@@ -21,7 +20,7 @@ class Entry:
     """A log, or one point of a sweep."""
 
     name: str
-    run: Run
+    run: Digest
     sweep: str | None = None
     varied: dict[str, Any] = field(default_factory=dict)
     """This point's value on each axis of its sweep."""
@@ -33,7 +32,7 @@ class Entry:
 
     @property
     def is_fixed(self) -> bool:
-        return any(self.run.provenance["decider"].get(name) is not None for name in GOAL_AXES[1:])
+        return self.run.provenance["decider"].get("exposure_frames") is not None
 
     @property
     def conditions(self) -> str:
@@ -53,32 +52,35 @@ def describe(settings: dict[str, Any], *, without: Iterable[str] = ()) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items() if name not in without and value is not None)
 
 
+def list_names(names: Sequence[str], *, most: int) -> str:
+    return ", ".join(names) if len(names) <= most else f"{names[0]} and {len(names) - 1} more"
+
+
 def load_entries(paths: Sequence[str | os.PathLike[str]]) -> list[Entry]:
     names = [Path(path).name for path in paths]
     entries = []
     for path, short in zip(paths, names, strict=True):
         name = short if names.count(short) == 1 else os.fspath(path)
         if not is_sweep(path):
-            entries.append(Entry(name, load_run(path)))
+            entries.append(Entry(name, Digest.of_file(path)))
             continue
         sweep = load_sweep(path)
         for point in sweep.points:
             varied = {axis: point.settings[axis] for axis in sweep.axes}
-            entries.append(
-                Entry(f"{name}: {point.run.name}" if len(paths) > 1 else point.run.name, point.run, name, varied)
-            )
+            point_name = f"{name}: {point.run.name}" if len(paths) > 1 else point.run.name
+            entries.append(Entry(point_name, Digest.of_run(point.run), name, varied))
     return entries
 
 
-def class_name(run: Run, index: int) -> str:
+def class_name(run: Digest, index: int) -> str:
     if 0 <= index < len(run.labels):
         return run.labels[index]
     return {NOTHING: "(nothing)", UNKNOWN: ""}.get(index, f"(class {index})")
 
 
-def exposure_column(runs: Sequence[Run]) -> str:
+def exposure_column(runs: Sequence[Digest]) -> str:
     """The best measure of exposure that all of these runs know."""
     for column in "exposure_ppp", "exposure_s":
-        if all(np.isfinite(run.trials[column]).all() for run in runs):
+        if all(math.isfinite(getattr(run.summary, f"mean_{column}")) for run in runs if run.decided):
             return column
     return "frames"

@@ -9,7 +9,6 @@ import msgspec
 from ..log.rows import TRIAL
 from .entries import Entry, class_name
 
-_PAGE_ROWS = 8192
 # Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell at one, even inside quotes.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
 _READS_AS_NUMBER = re.compile(r"(?!(0|[1-9]\d{0,14})$)[\s.]*\d[\d\s.,:/%eE+-]*")
@@ -33,8 +32,8 @@ def _rows(entry: Entry) -> Iterator[bytes]:
     def names(label: int, truth: int) -> bytes:
         return b",".join(map(text_cell, (entry.name, class_name(entry.run, label), class_name(entry.run, truth))))
 
-    for start in range(0, len(entry.run), _PAGE_ROWS):
-        page = {name: column[start : start + _PAGE_ROWS].tolist() for name, column in entry.run.trials.items()}
+    for trials in entry.run.pages():
+        page = {name: trials[name].tolist() for name in TRIAL.names or ()}
         # A JSON array of numbers is a line of CSV, and msgspec prints them several times as fast as the csv module.
         numbers = msgspec.json.encode(list(zip(*page.values(), strict=True)))[2:-2].replace(b"null", b"").split(b"],[")
         yield b"".join(map(b"%b,%b\r\n".__mod__, zip(map(names, page["label"], page["truth"]), numbers, strict=True)))

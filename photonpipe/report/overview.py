@@ -5,13 +5,15 @@ from pathlib import Path
 from ..errors import InputError
 from ..log.load import Run
 from .comparison import comparison_plots
+from .digest import Digest
 from .entries import Entry
 from .single import run_plots
 from .style import ShownFigure, styled
 
 
 def overview(run: Run) -> ShownFigure:
-    wide, narrow = comparison_plots([Entry(Path(run.name).name, run)]), run_plots(run)
+    digest = Digest.of_run(run)
+    wide, narrow = comparison_plots([Entry(Path(run.name).name, digest)]), run_plots(digest)
     if not narrow:
         raise InputError(f"{run.name}: no trial was decided, so there is nothing to plot.")
     columns = min(3, len(narrow))

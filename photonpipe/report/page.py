@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..log.store import check_output, storage_errors, write_whole
+from ..log.summary import SAMPLE_TRIALS
 from . import tables
 from .comparison import comparison_plots
-from .entries import Entry, load_entries
+from .entries import Entry, list_names, load_entries
 from .export import csv_pages
 from .single import run_plots
 from .style import Plot
@@ -20,6 +21,7 @@ DETAILED_POINTS = 12
 """A sweep with more points than this gets the comparison and the table, and no plots of each point."""
 PLOT_FORMATS = "png", "svg"
 
+_SHORT_TABLE_ROWS = 8
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 AnyPath = str | os.PathLike[str]
@@ -88,7 +90,7 @@ def _figure(plot: Plot, svg: bytes) -> str:
 
 def _page(entries: Sequence[Entry], comparison: str, *details: str) -> Iterator[str]:
     names = list(dict.fromkeys(entry.sweep or entry.name for entry in entries))
-    title = text(", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more")
+    title = text(list_names(names, most=3))
     yield '<!doctype html><html lang="en"><meta charset="utf-8">'
     yield f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
     yield f'<meta name="viewport" content="width=device-width"><title>{title}</title>'
@@ -97,11 +99,12 @@ def _page(entries: Sequence[Entry], comparison: str, *details: str) -> Iterator[
     if len(entries) == 1:
         yield from _run(entries[0], comparison + details[0])
         return
-    yield f'<div class="grid">{comparison}</div>{tables.runs_table(entries)}'
+    overview = [tables.runs_table(entries), f'<div class="grid">{comparison}</div>']
+    yield from overview if len(entries) <= _SHORT_TABLE_ROWS else reversed(overview)
     described = set()
     for entry, grid in zip(entries, details, strict=True):
         if grid or entry.sweep is None:
-            yield f"<details{' open' * (entry.sweep is None)}><summary>{text(entry.name)}</summary>"
+            yield f"<details{' open' * (len(entries) == 2)}><summary>{text(entry.name)}</summary>"
             yield from _run(entry, grid)
             yield "</details>"
         elif entry.sweep not in described:
@@ -112,25 +115,33 @@ def _page(entries: Sequence[Entry], comparison: str, *details: str) -> Iterator[
 
 def _run(entry: Entry, figures: str) -> Iterator[str]:
     run = entry.run
+    yield tables.headline(entry)
     for note in _notes(entry):
         yield f'<p class="note">{note}</p>'
-    yield tables.summary_table(run)
     yield f'<div class="grid">{figures}{tables.classes_table(run)}</div>'
-    yield f'<div class="grid">{tables.account_table(run)}{tables.latency_table(run)}</div>'
-    yield f'<h2>Provenance</h2><div class="grid">{tables.provenance_tables(run)}</div>'
+    yield f'<div class="grid">{tables.account_table(run)}{tables.latency_table(run)}</div>{tables.summary_table(run)}'
+    yield f'<details><summary>Provenance</summary><div class="grid">{tables.provenance_tables(run)}</div></details>'
 
 
 def _notes(entry: Entry) -> Iterator[str]:
     summary = entry.run.summary
     if not entry.run.finished:
         yield "This run is still going, or its writer was killed. These are the trials that were committed."
-    if summary.trials > summary.truncated and not summary.labelled:
+    if entry.run.decided and not summary.labelled:
         yield "This run has no labels, so its error is not known."
     if summary.truncated:
         yield (
             f"{summary.truncated:,} of {summary.trials:,} trials ran out of frames, and are in no figure or plot. "
             "Those are the slow ones, so the others understate the exposure and may understate the error."
         )
+    if summary.trials > SAMPLE_TRIALS:
+        yield (
+            f"Medians, percentiles, and the plots of stopping times, confidence and latency come from a uniform sample "
+            f"of {SAMPLE_TRIALS:,} trials. All else counts every trial."
+        )
+    lost = {stage: account.lost for stage, account in entry.run.account.items()}
+    if (dropped := lost.get("recording", 0) - lost.get("source", 0)) > 0:
+        yield f"The disk fell behind, so the recording lacks {dropped:,} frames that the decisions had."
     if entry.target and summary.error_low > entry.target:
         yield "The error's whole interval lies above its target."
     if summary.labelled and summary.trials > (scenes := entry.run.provenance["sensor"].get("trials") or summary.trials):

@@ -9,24 +9,20 @@ from matplotlib.colors import PowerNorm
 from numpy.typing import NDArray
 
 from ..log.curve import judge
-from ..log.load import Run
-from ..log.summary import format_time
+from ..log.summary import LATENCIES, format_time
+from ..sources.block import UNKNOWN
 from . import style
+from .digest import Digest
 from .entries import class_name, exposure_column
 from .style import Plot
 
-STAGES = {
-    "queue_s": "due to sent",
-    "link_s": "sent to received",
-    "decide_s": "received to decided",
-    "latency_s": "total",
-}
+STAGES = dict(zip(LATENCIES, ("due to sent", "sent to received", "received to decided", "total"), strict=True))
 MATRIX_CLASSES = 20
 
 
-def run_plots(run: Run) -> list[Plot]:
+def run_plots(run: Digest) -> list[Plot]:
     """Those that the run has the data for."""
-    ended, labelled = run.summary.trials > run.summary.truncated, run.summary.labelled > 0
+    ended, labelled = len(run.sample["frames"]) > 0, run.summary.labelled > 0
     spread = len(np.flatnonzero(run.curve["labelled"])) > 1
     offered = [
         (ended, "stopping-times", "Stopping times", _stopping_times, "The exposure at which each trial was decided."),
@@ -40,7 +36,7 @@ def run_plots(run: Run) -> list[Plot]:
             "the fewest errors are pooled.",
         ),
         (
-            labelled, "confidence", "Stated against real confidence", _confidence,
+            judge(run.sample)[0].any(), "confidence", "Stated against real confidence", _confidence,
             "Trials in equal groups by their stated confidence. Below the diagonal, the test is too sure of itself.",
         ),
         (
@@ -48,17 +44,17 @@ def run_plots(run: Run) -> list[Plot]:
             "What the test says of its own answers. Without labels, nothing checks it.",
         ),
         (
-            run.summary.latency.max_s > 0, "latency", "Latency by stage", _latency,
+            bool(stage_times(run)), "latency", "Latency by stage", _latency,
             "The share of decisions that took longer than each time.",
         ),
     ]  # fmt: skip
     return [Plot(name, title, caption, partial(draw, run)) for shown, name, title, draw, caption in offered if shown]
 
 
-def stage_times(run: Run) -> dict[str, NDArray[np.float64]]:
-    """The latencies of each stage that the run had."""
-    times = {stage: run.trials[column][~run.trials["truncated"]] for column, stage in STAGES.items()}
-    return {stage: times_s[np.isfinite(times_s)] for stage, times_s in times.items() if (times_s > 0).any()}
+def stage_times(run: Digest) -> dict[str, NDArray[np.float64]]:
+    """The sampled latencies of each stage that the run had, by column."""
+    times = {column: run.sample[column] for column in STAGES}
+    return {column: times_s[np.isfinite(times_s)] for column, times_s in times.items() if (times_s > 0).any()}
 
 
 def tail(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
@@ -73,30 +69,34 @@ def _exposure_axis(axes: Axes, column: str, values: Any) -> None:
     axes.set_xlabel(f"Exposure at the stop ({style.EXPOSURE_LABELS[column]})")
 
 
-def _stopping_times(run: Run, axes: Axes) -> None:
-    ended, column = ~run.trials["truncated"], exposure_column([run])
-    frames, exposures = np.maximum(run.trials["frames"][ended], 1), run.trials[column][ended]
+def _stopping_times(run: Digest, axes: Axes) -> None:
+    column = exposure_column([run])
+    frames, exposures = np.maximum(run.sample["frames"], 1), run.sample[column]
     # Edges lie between whole frames, or the short exposures' bars would be combed.
     edges = np.unique(np.geomspace(frames.min(), frames.max() + 1.0, int(np.clip(len(frames) ** 0.5, 8, 48))).round())
     edges = (edges - 0.5) * (float(np.median(exposures / frames)) or 1)
     edges[0], edges[-1] = min(edges[0], exposures.min()) or edges[0], max(edges[-1], exposures.max())
-    axes.stairs(np.histogram(exposures, edges)[0], edges, fill=True, color=style.BLUE, alpha=0.55)
+    axes.stairs(np.histogram(exposures, edges)[0] / len(exposures), edges, fill=True, color=style.BLUE, alpha=0.55)
     for kind, dashes in ("median", ":"), ("mean", "--"):
         value = getattr(run.summary, f"{kind}_{column}")
         axes.axvline(
             value, color="#222", linestyle=dashes, lw=1.1, label=f"{kind} {style.exposure_text(column)(value)}"
         )
     _exposure_axis(axes, column, edges)
-    axes.set_ylabel("Trials")
-    axes.yaxis.set_major_formatter(lambda value, _: style.number(value))
+    axes.set_ylabel("Share of trials")
+    axes.yaxis.set_major_formatter(lambda value, _: style.percent(value))
     style.legend(axes, loc="upper right")
 
 
-def _error_by_stopping_time(run: Run, axes: Axes) -> None:
+def _group_count(errors: int) -> int:
+    """Few enough groups of equal size that each one's interval says something."""
+    return int(np.clip(errors // 25, 3, 10))
+
+
+def _error_by_stopping_time(run: Digest, axes: Axes) -> None:
     curve, column = run.curve, exposure_column([run])
-    # Neighbouring groups are pooled into about eight of equal size, so that each interval says something.
-    pool = 8 * (curve["labelled"].cumsum() - curve["labelled"] / 2) // (curve["labelled"].sum() + 1)
-    pool = pool.astype(int)
+    ranks = (curve["labelled"].cumsum() - curve["labelled"] / 2) / (curve["labelled"].sum() + 1)
+    pool = (_group_count(run.summary.errors) * ranks).astype(int)
     labelled, errors, trials = (np.bincount(pool, curve[name]) for name in ("labelled", "errors", "trials"))
     seen = labelled > 0
     exposures = np.bincount(pool, curve[f"mean_{column}"] * curve["trials"])[seen] / trials[seen]
@@ -105,24 +105,28 @@ def _error_by_stopping_time(run: Run, axes: Axes) -> None:
     axes.set_ylabel("Error")
 
 
-def confusion(run: Run) -> tuple[list[str], NDArray[np.int64]]:
+def confusion(run: Digest) -> tuple[list[str], NDArray[np.int64]]:
     """The names of the classes, and the trials by truth and answer."""
-    labelled, wrong = judge(run.trials)
-    pairs = np.stack([run.trials["truth"][labelled], run.trials["label"][labelled]])
+    labelled = run.outcomes["truth"] != UNKNOWN
+    pairs, trials = (
+        np.stack([run.outcomes["truth"], run.outcomes["label"]])[:, labelled],
+        run.outcomes["trials"][labelled],
+    )
     classes = np.unique(pairs)
     index = np.searchsorted(classes, pairs)
     names = [class_name(run, value) for value in classes.tolist()]
     if len(classes) > MATRIX_CLASSES:
-        errors = np.bincount(index[:, wrong[labelled]].ravel(), minlength=len(classes))
+        errors = np.bincount(index.ravel(), np.tile(trials * (pairs[0] != pairs[1]), 2))
         kept = np.sort(np.argsort(-errors, kind="stable")[: MATRIX_CLASSES - 1])
         place = np.full(len(classes), len(kept))
         place[kept] = np.arange(len(kept))
         index, names = place[index], [*(names[k] for k in kept), "(others)"]
-    size = len(names)
-    return names, np.bincount(index[0] * size + index[1], minlength=size * size).reshape(size, size)
+    counts = np.zeros((len(names), len(names)), np.int64)
+    np.add.at(counts, tuple(index), trials)
+    return names, counts
 
 
-def _confusion(run: Run, axes: Axes) -> None:
+def _confusion(run: Digest, axes: Axes) -> None:
     names, counts = confusion(run)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     places, names = np.arange(len(names)), [style.printable(name, 16) for name in names]
@@ -141,11 +145,11 @@ def _confusion(run: Run, axes: Axes) -> None:
     axes.spines[:].set_visible(False)
 
 
-def reliability(run: Run) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def reliability(run: Digest) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """For each group of trials: the mean stated chance of an error, the errors, and the trials."""
-    labelled, wrong = judge(run.trials)
-    doubt = _doubt(run.trials["confidence"][labelled])
-    groups = int(np.clip(np.count_nonzero(wrong) // 12, 3, 10))
+    labelled, wrong = judge(run.sample)
+    doubt = _doubt(run.sample["confidence"][labelled])
+    groups = _group_count(int(wrong.sum()))
     group = np.searchsorted(np.quantile(doubt, np.arange(1, groups) / groups), doubt)
     trials = np.bincount(group)
     seen = trials > 0
@@ -160,7 +164,7 @@ def _as_confidence(doubt: float) -> str:
     return style.percent(1 - doubt)
 
 
-def _confidence(run: Run, axes: Axes) -> None:
+def _confidence(run: Digest, axes: Axes) -> None:
     stated, errors, trials = reliability(run)
     shares = style.error_band(axes, stated, errors, trials, label="measured")
     diagonal = np.geomspace(stated.min() / 2, 1, 50)
@@ -173,8 +177,8 @@ def _confidence(run: Run, axes: Axes) -> None:
     style.legend(axes, loc="lower right")
 
 
-def _stated_confidence(run: Run, axes: Axes) -> None:
-    doubt, share = tail(_doubt(run.trials["confidence"][~run.trials["truncated"]]))
+def _stated_confidence(run: Digest, axes: Axes) -> None:
+    doubt, share = tail(_doubt(run.sample["confidence"]))
     axes.plot(doubt, share, color=style.BLUE)
     style.share_axis(axes, "x", doubt, _as_confidence)
     axes.invert_xaxis()
@@ -182,8 +186,8 @@ def _stated_confidence(run: Run, axes: Axes) -> None:
     axes.yaxis.set_major_formatter(lambda value, _: style.percent(value))
 
 
-def _latency(run: Run, axes: Axes) -> None:
-    tails = {stage: tail(times_s) for stage, times_s in stage_times(run).items()}
+def _latency(run: Digest, axes: Axes) -> None:
+    tails = {STAGES[column]: tail(times_s) for column, times_s in stage_times(run).items()}
     colours = dict(zip(STAGES.values(), (*style.COLOURS[:3], "#a5adb8"), strict=True))
     for stage, (times_s, share) in tails.items():
         line: dict[str, Any] = {"linewidth": 3.5, "zorder": 1.8} if stage == "total" else {"linewidth": 1.3}

@@ -105,7 +105,7 @@ def exposure_text(column: str) -> Callable[[float], str]:
 def round_ticks(axis: Axis, low: float, high: float, text: Callable[[float], str], *, zero: bool = False) -> None:
     """Ticks at round values of a logarithmic axis, as many as there is room for."""
     decades = np.log10(high / low)
-    steps = (1,) if decades > 4 else (1, 3) if decades > 2.5 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 5, 7)
+    steps = (1,) if decades > 4 else (1, 3) if decades > 2.5 else (1, 2, 5) if decades > 1.1 else (1, 1.5, 2, 3, 5, 7)
     powers = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high) + 1, 1 + decades // 8)
     ticks = [tick for tick in np.outer(powers, steps).ravel() if low * 0.999 <= tick <= high * 1.001]
     axis.set_major_locator(FixedLocator([0] * zero + ticks))
@@ -118,8 +118,8 @@ def log_axis(axes: Axes, which: str, values: ArrayLike, text: Callable[[float], 
     shown = np.asarray(values, float)
     shown = shown[np.isfinite(shown) & (shown > 0)]
     low, high = (shown.min() / 1.3, shown.max() * 1.3) if len(shown) else (0.5, 2)
-    axes.set(**{f"{which}scale": "log"})
     axes.set(**{f"{which}lim": (low, high)})
+    axes.set(**{f"{which}scale": "log"})
     round_ticks(getattr(axes, f"{which}axis"), low, high, text)
 
 
@@ -141,7 +141,8 @@ def share_axis(axes: Axes, which: str, shares: ArrayLike, text: Callable[[float]
 def error_band(axes: Axes, x: ArrayLike, errors: ArrayLike, trials: ArrayLike, **line: Any) -> list[float]:
     """Error rates with their 95% intervals. Gives the shares that the axis must hold."""
     rate, (low, high) = np.divide(errors, trials), error_interval(errors, trials)
-    (drawn,) = axes.plot(x, rate, **{"marker": "o", "color": BLUE} | line)
+    line = {"marker": "o", "color": BLUE} | line
+    (drawn,) = axes.plot(x, rate, **line)
     if len(rate) > 1:
         axes.fill_between(np.asarray(x), low, high, color=drawn.get_color(), alpha=0.13, linewidth=0)
     if drawn.get_marker():

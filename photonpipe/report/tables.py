@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from msgspec.structs import astuple
 
-from ..log.curve import error_interval, judge
-from ..log.load import Run
+from ..log.curve import error_interval
 from ..log.summary import format_time, percentiles
+from ..sources.block import UNKNOWN
+from .digest import Digest
 from .entries import Entry, class_name, exposure_column
-from .single import stage_times
+from .single import STAGES, stage_times
 from .style import EXPOSURE_LABELS, exposure_text, percent, printable
 
 TABLE_CLASSES = 100
@@ -60,30 +61,57 @@ def runs_table(entries: Sequence[Entry]) -> str:
     return _table("Runs", [*header, "Trials", "Forced", "Truncated", "Frames lost"], map(row, entries))
 
 
-def summary_table(run: Run) -> str:
+def headline(entry: Entry) -> str:
+    """The few figures that a reader wants first."""
+    run, summary, column = entry.run, entry.run.summary, exposure_column([entry.run])
+    tiles = [("Trials", f"{summary.trials:,}", f"{summary.forced:,} forced, {summary.truncated:,} truncated")]
+    if summary.labelled:
+        error, interval = _error(summary.errors, summary.labelled)
+        target = f" (target {percent(entry.target)})" if entry.target else ""
+        tiles.append((f"Error{target}", error, f"95% interval {interval}"))
+    if run.decided:
+        unit = "" if column == "exposure_s" else f" {EXPOSURE_LABELS[column]}"
+        mean = _exposure(getattr(summary, f"mean_{column}"), column)
+        tiles.append(("Mean exposure", mean + unit, f"{summary.mean_photons:,.1f} photons"))
+    if summary.latency.p50_s > 0:
+        tiles.append(
+            ("Median latency", format_time(summary.latency.p50_s), f"p99 {format_time(summary.latency.p99_s)}")
+        )
+    lost = run.account["decisions"].lost if "decisions" in run.account else summary.lost_frames
+    tiles.append(("Frames lost", f"{lost:,}", f"{summary.gaps:,} trials with a gap"))
+    cells = ("<div><p>{}</p><b>{}</b><p>{}</p></div>".format(*map(text, tile)) for tile in tiles)
+    return f'<div class="tiles">{"".join(cells)}</div>'
+
+
+def summary_table(run: Digest) -> str:
     return _table("Summary", (), [(name.capitalize(), line) for name, line in run.summary.lines().items()], "words")
 
 
-def account_table(run: Run) -> str:
+def account_table(run: Digest) -> str:
     rows = ([stage, *(f"{frames:,}" for frames in astuple(account))] for stage, account in run.account.items())
     return _table("Frame account", ("Stage", "Sent", "= Used", "+ Discarded after a stop", "+ Lost"), rows)
 
 
-def latency_table(run: Run) -> str:
-    rows = ([stage, *map(format_time, astuple(percentiles(times_s)))] for stage, times_s in stage_times(run).items())
+def latency_table(run: Digest) -> str:
+    rows = (
+        [STAGES[column], *map(format_time, (*astuple(percentiles(times_s))[:-1], run.slowest_s[column]))]
+        for column, times_s in stage_times(run).items()
+    )
     return _table("Latency", ("Stage", "p50", "p99", "p99.9", "Max"), rows)
 
 
-def classes_table(run: Run) -> str:
+def classes_table(run: Digest) -> str:
     """By truth where there are labels, and otherwise by answer."""
-    labelled, wrong = judge(run.trials)
-    by, counted = ("truth", labelled) if labelled.any() else ("label", ~run.trials["truncated"])
-    classes, trials = np.unique(run.trials[by][counted], return_counts=True)
-    index, column = np.searchsorted(classes, run.trials[by][counted]), exposure_column([run])
-    errors, exposures = (np.bincount(index, values[counted]) for values in (wrong, run.trials[column]))
+    outcomes, column = run.outcomes, exposure_column([run])
+    by = "truth" if run.summary.labelled else "label"
+    counted = outcomes[by] != UNKNOWN
+    wrong = (outcomes["truth"] != UNKNOWN) & (outcomes["truth"] != outcomes["label"])
+    classes, index = np.unique(outcomes[by][counted], return_inverse=True)
+    summed = outcomes["trials"], outcomes["trials"] * wrong, outcomes[column]
+    trials, errors, exposures = (np.bincount(index, values[counted]) for values in summed)
     shown = np.sort(np.lexsort((-trials, -errors))[:TABLE_CLASSES])
     rows = (
-        [class_name(run, int(classes[k])), f"{trials[k]:,}", _exposure(exposures[k] / trials[k], column)]
+        [class_name(run, int(classes[k])), f"{trials[k]:,.0f}", _exposure(exposures[k] / trials[k], column)]
         + list(_error(errors[k], trials[k])) * (by == "truth")
         for k in shown
     )
@@ -94,7 +122,7 @@ def classes_table(run: Run) -> str:
     return _table(title, header, rows)
 
 
-def provenance_tables(run: Run) -> str:
+def provenance_tables(run: Digest) -> str:
     parts = run.provenance["decider"], run.provenance["sensor"], run.provenance["settings"]
     software = {"started": run.provenance["started"], **run.provenance["versions"]}
     titled = zip(("Test", "Sensor", "Settings", "Software"), (*parts, software), strict=True)

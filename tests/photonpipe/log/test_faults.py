@@ -18,6 +18,8 @@ from photonpipe.log.recorder import Recorder
 from photonpipe.log.recording import Recording
 from photonpipe.log.writer import LogWriter
 from photonpipe.pipeline.records import Account
+from photonpipe.sources.block import no_frames
+from photonpipe.sources.events import pack_frames
 
 NO_FRAMES = Account(0, 0, 0, 0)
 
@@ -77,6 +79,7 @@ def test_a_file_that_cannot_grow_ends_the_run_and_keeps_its_rows(tmp_path):
 def test_no_room_at_all_is_found_before_the_exposure_and_spares_the_old_file(tmp_path, kind):
     path, setup = tmp_path / "run.h5", setup_of()
     path.write_text("old")
+    pack_frames(*no_frames(), 64)  # Under the limit, numba could not cache it.
     with file_size_limit(1000), pytest.raises(StorageError, match="File too large"):
         kind(path, overwrite=True).start(setup)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"

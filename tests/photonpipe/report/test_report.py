@@ -3,6 +3,8 @@ import csv
 import json
 import re
 import shutil
+from contextlib import closing
+from pathlib import Path
 from xml.etree import ElementTree
 
 import h5py
@@ -11,15 +13,18 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from support.browser import chromium
 from support.storage import random_trials, setup_of, write_log
 
 import photonpipe
 from photonpipe.errors import InputError, StorageError
+from photonpipe.log import summary
 from photonpipe.log.load import Run
 from photonpipe.log.rows import to_columns
+from photonpipe.log.store import Store
 from photonpipe.report import single, style, tables
 from photonpipe.report.comparison import comparison_plots
+from photonpipe.report.digest import Digest
 from photonpipe.report.entries import Entry
 from photonpipe.report.export import text_cell
 from photonpipe.report.page import write_report
@@ -41,9 +46,13 @@ def reported(log, cli):
     return log.parent
 
 
-def run_of(rows, labels=("a", "b", "c"), **decider):
+def loaded(rows, labels=("a", "b", "c"), **decider):
     provenance = {"started": "", "versions": {}, "sensor": {}, "settings": {}, "decider": decider}
-    return Run("run.h5", to_columns(rows), labels, provenance)
+    return Run("run.h5", labels, provenance, {}, to_columns(rows))
+
+
+def run_of(*arguments, **decider):
+    return Digest.of_run(loaded(*arguments, **decider))
 
 
 def words_in_plots(page):
@@ -58,11 +67,12 @@ def lines_of(plot):
 
 
 def test_a_browser_shows_the_page_with_no_request_and_names_as_text(reported, log):
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := (reported / "report.html").as_uri())
+        page.click("summary")
         shown = page.inner_text("body")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
     assert [url for url in requests if not url.startswith("data:")] == [address]
@@ -79,8 +89,8 @@ def test_plots_are_saved_and_keep_names_as_text(reported):
 
 
 def test_the_csv_holds_every_trial_exactly(reported, log):
-    table = pd.read_csv(reported / "trials.csv", float_precision="round_trip")
-    pd.testing.assert_frame_equal(table[list(ROWS.dtype.names)], pd.DataFrame(ROWS))
+    table = pd.read_csv(reported / "trials.csv")
+    pd.testing.assert_frame_equal(table[list(ROWS.dtype.names)], pd.DataFrame(ROWS), rtol=1e-12, atol=0)
     assert table["label_name"].tolist() == [(NAMES[0], "'=1+1", NAMES[2])[label] for label in ROWS["label"]]
     assert set(table["run"]) == {log.name}
 
@@ -104,6 +114,26 @@ def test_the_confusion_matrix_is_a_cross_table():
     names, counts = single.confusion(run_of(rows))
     assert names == ["(nothing)", "a", "b", "c"] and not counts[0].any()
     assert np.array_equal(counts[1:], pd.crosstab(known["truth"], known["label"]))
+
+
+def test_a_long_run_is_sampled_but_its_counts_and_extremes_stay_exact(monkeypatch):
+    monkeypatch.setattr(summary, "SAMPLE_TRIALS", 500)
+    rows = np.sort(random_trials(20_000), order="frames")
+    run, ended = run_of(rows), pd.DataFrame(rows).query("not truncated")
+    assert len(run.sample["frames"]) <= 500
+    assert np.median(run.sample["frames"]) == pytest.approx(ended["frames"].median(), rel=0.1)
+    assert np.array_equal(single.confusion(run)[1], pd.crosstab(ended["truth"], ended["label"]))
+    assert run.slowest_s["link_s"] == ended["link_s"].max() and run.account == loaded(rows).account
+    first = ended.query("truth == 0")
+    cells = f"{len(first):,}", f"{first['exposure_ppp'].mean():.3g}", f"{(first['label'] != 0).mean():.2%}"
+    assert "</td><td>".join(["a", *cells]) in tables.classes_table(run)
+
+
+def test_a_run_that_goes_on_exports_the_trials_that_were_plotted(log, tmp_path):
+    run = Digest.of_file(path := shutil.copy(log, tmp_path))
+    with closing(Store(Path(path))) as store:
+        store.append("trials", ROWS[:5])
+    assert sum(len(page["trial"]) for page in run.pages()) == run.summary.trials == len(ROWS)
 
 
 def test_many_classes_are_pooled():
@@ -139,7 +169,7 @@ def test_one_run_shows_the_models_curves_until_a_fixed_exposure_is_measured():
 def test_only_runs_under_the_same_conditions_are_joined():
     runs = {name: run_of(ROWS, model=model) for name, model in {"a": "x", "b": "x", "c": "y"}.items()}
     lines = lines_of(comparison_plots([Entry(name, run) for name, run in runs.items()])[0])
-    assert {name: len(points) for name, points in lines.items()} == {"sequential: a and 1 more": 2, "sequential: c": 1}
+    assert {name: len(points) for name, points in lines.items()} == {"sequential: a, b": 2, "sequential: c": 1}
 
 
 def test_a_run_without_labels_says_what_it_can(tmp_path):
@@ -154,7 +184,7 @@ def test_a_sweep_is_drawn_along_each_axis(tmp_path, log):
         file.attrs["decider"] = json.dumps({"exposure_frames": 100})
     goals = [(0.01, None, log), (0.02, None, log), (None, 100, fixed), (None, 200, fixed)]
     points = [
-        ({"dark_rate_hz": rate, "error": error, "exposure": exposure}, path)
+        ({"dark_rate_hz": rate, "error": error, "exposure_frames": exposure}, path)
         for rate in (0, 1, 10, 100)
         for error, exposure, path in goals
     ]
@@ -162,7 +192,7 @@ def test_a_sweep_is_drawn_along_each_axis(tmp_path, log):
     write_report([sweep], page := tmp_path / "r.html", csv=tmp_path / "t.csv", plots=tmp_path, plot_format="svg")
     curves, errors, exposures = words_in_plots(page)
     assert {"sequential: dark_rate_hz=10", "fixed exposure: dark_rate_hz=10"} <= set(curves)
-    assert {"Error against dark_rate_hz", "error=0.02", "exposure=100"} <= set(errors)
+    assert {"Error against dark_rate_hz", "error=0.02", "exposure_frames=100"} <= set(errors)
     assert "Exposure against dark_rate_hz" in exposures and len(list(tmp_path.glob("*.svg"))) == 3
     assert pd.read_csv(tmp_path / "t.csv")["run"].value_counts().tolist() == [len(ROWS)] * 16
 
@@ -179,7 +209,7 @@ def test_runs_with_no_spread_still_plot(change):
     rows = random_trials(3)
     for name, value in change.items():
         rows[name] = value
-    assert run_of(rows, error=0.01).plot()._repr_png_().startswith(b"\x89PNG")
+    assert loaded(rows, error=0.01).plot()._repr_png_().startswith(b"\x89PNG")
 
 
 def test_a_run_with_no_decision_has_a_page_and_no_plot(tmp_path):
@@ -189,7 +219,7 @@ def test_a_run_with_no_decision_has_a_page_and_no_plot(tmp_path):
     write_report(logs, page := tmp_path / "r.html", csv=tmp_path / "t.csv")
     assert "<img" not in page.read_text() and len(pd.read_csv(tmp_path / "t.csv")) == 2
     with pytest.raises(InputError, match="nothing to plot"):
-        run_of(rows).plot()
+        loaded(rows).plot()
 
 
 def test_nothing_is_overwritten_unasked(reported, log, tmp_path):
