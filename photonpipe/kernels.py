@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.experimental import structref
 from numpy.typing import NDArray
 
@@ -42,6 +43,12 @@ def lean_kernel(function: Function) -> Function:
     return _compile(function, allocates=False)
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk costs the next start some time, and must not cost this run.
+            super().save_overload(signature, compiled)
+
+
 @functools.cache
 def _source_digest(path: str) -> int:
     return zlib.crc32(Path(path).read_bytes())
@@ -56,7 +63,7 @@ def _compile(function: Function, *, allocates: bool) -> Function:
     function.__qualname__ += f"_{digest:08x}"
     compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=allocates)(function)
     with suppress(RuntimeError):  # Where no folder is writable, each process compiles for itself.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 

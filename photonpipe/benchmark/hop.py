@@ -29,7 +29,7 @@ def measure_hops(rate_hz: float, seconds: float) -> F64:
                 raise SourceError("the benchmark's sending process fell silent.") from None
             finally:
                 sender.kill()
-    return np.array(hops_ns[_WARM_UP_MESSAGES:]) / 1e9
+    return np.array([hop_ns / 1e9 for hop_ns in hops_ns[_WARM_UP_MESSAGES:]])
 
 
 def _send(endpoint: str, rate_hz: float, messages: int) -> None:

@@ -11,6 +11,7 @@ from ..errors import InputError, ModelError
 from ..evidence.network import Network, catch_up, look
 from ..kernels import F64, bind, hold
 from ..model.file import Model, load_model
+from ..model.metadata import Thresholds
 from ..pixelmap.guard import Guard
 from ..pixelmap.mapping import PixelMap
 from ..sources.block import Block, Sensor, no_frames
@@ -81,6 +82,12 @@ class Classifier(Decider):
         from .templates import TemplateClassifier
 
         return TemplateClassifier(rates, **options)
+
+    def retune(self, thresholds: Thresholds) -> None:
+        """Start afresh with other thresholds, for measuring them. It is far quicker than making a new classifier."""
+        self._test.log_odds[:] = thresholds.log_odds
+        self._settings |= {"error": thresholds.error_bound, "certified": False, "time_cost": None}
+        self.reset()
 
     def _prepare(self, sensor: Sensor, pixel_map: PixelMap) -> None:
         metadata = self.model.metadata

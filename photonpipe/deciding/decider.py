@@ -26,6 +26,7 @@ class Decider(ABC):
     """Where hot pixels would mislead it, `_prepare` sets one, and every block is inspected before `advance`."""
     wanted_gate: Bools | None = None
     """Sensor pixels to keep lit. The pipeline sends this to the source, and sets it back to None."""
+    _decision: Decision | None = None
 
     def attach(self, sensor: Sensor, mapping: Mapping | None = None) -> None:
         """Get ready for frames from this sensor, and start afresh. Any compiling happens here."""
@@ -53,7 +54,7 @@ class Decider(ABC):
 
     def reset(self) -> None:
         """Begin the next trial."""
-        self._decision: Decision | None = None
+        self._decision = None
         self._restart()
 
     def truths(self, sensor: Sensor) -> list[int]:

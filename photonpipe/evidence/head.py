@@ -107,7 +107,7 @@ def _extend(layers: list[_Layer], proto: ModelProto, node: NodeProto, value: str
     return True
 
 
-def _operands(proto: ModelProto, names: list[str], exposures: F64) -> dict[str, Array]:
+def _operands(proto: ModelProto, names: list[str], exposures: Array) -> dict[str, Array]:
     """The (exposures, units) values of the graph that no count affects."""
     exposure = np.ones(1, np.float32)
     tables = {}

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from ..errors import ModelError
 from ..kernels import F64, U32, aligned, lean_kernel
 from ..model.file import Model
-from ..model.graph import Part
+from ..model.graph import Array, Part
 from .first_layer import SUMS, split_first_layer
 from .head import Head, build_head, no_head, run_head
 from .rows import Rows, add_row, banded_rows
@@ -86,7 +86,7 @@ class Network:
         classes = len(metadata.labels) + metadata.has_nothing
         image = np.zeros((1, channels, height, width))
         self._exposure, self._out = np.ones(1, np.float32), np.zeros(classes, np.float32)
-        arrays = {_IMAGE: image, "exposure": self._exposure}
+        arrays: dict[str, Array] = {_IMAGE: image, "exposure": self._exposure}
         bridge = [helper.make_node("Cast", [_IMAGE], ["counts"], to=TensorProto.FLOAT)]
         outputs = ["fast", "confirm"] if metadata.confirmation else ["fast"]
         # The whole graph runs first, so that the split below reads only shapes that ONNX Runtime has accepted.

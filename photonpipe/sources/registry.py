@@ -1,9 +1,10 @@
 """Finding and opening a source by the name that a user gives it."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any, get_type_hints
 
 import msgspec
@@ -18,7 +19,7 @@ def open(source: str | os.PathLike[str], **options: Any) -> Source:
     The word before the first colon picks an entry point of the group `photonpipe.sources`, which is called with the
     whole name and the options. Any other name is a path.
     """
-    openers = entry_points(group="photonpipe.sources")
+    openers = _openers()
     name = os.fspath(source)
     scheme = name.partition(":")[0]
     if not isinstance(source, str) or scheme not in openers.names:
@@ -27,6 +28,11 @@ def open(source: str | os.PathLike[str], **options: Any) -> Source:
         scheme = "file"
     opener: Callable[..., Source] = openers[scheme].load()
     return opener(name, **checked_options(opener, name, options))
+
+
+@functools.cache
+def _openers() -> EntryPoints:
+    return entry_points(group="photonpipe.sources")
 
 
 def checked_options(opener: Callable[..., object], name: str, options: dict[str, Any]) -> dict[str, Any]:

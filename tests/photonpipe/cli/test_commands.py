@@ -106,7 +106,7 @@ def test_a_users_array_replays_as_it_pushes(cli, tmp_path):
         trials = [read_trial(source, 250)[..., 0] for _ in range(10)]
     np.save(tmp_path / "frames.npy", np.concatenate(trials))
     (tmp_path / "labels.txt").write_text("\n".join("0123456789"))
-    options = "--model mnist --trial-frames 250 --labels labels.txt --out run.h5".split()
+    options = "--model=mnist", "--trial-frames=250", "--labels=labels.txt", "--out=run.h5"
     summary = cli("replay", "frames.npy", *options, cwd=tmp_path).stdout
     pushed, classifier = [], photonpipe.Classifier("mnist")
     for frames in trials:

@@ -135,6 +135,14 @@ def test_the_laxest_certified_thresholds_are_chosen(options, threshold):
     assert Classifier(graphs.model(family=FAMILY), **options).evidence()[1] == threshold
 
 
+def test_a_retuned_classifier_decides_as_a_new_one_but_claims_nothing():
+    classifier = Classifier(graphs.model(family=FAMILY), error=0.01)
+    strict = classifier.push(trial(0))
+    classifier.retune(FAMILY[2])
+    assert strict != classifier.push(trial(0)) == Classifier(classifier.model, error=0.04).push(trial(0))
+    assert not classifier.describe()["certified"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
