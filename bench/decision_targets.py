@@ -74,14 +74,20 @@ def best_fixed_frames(rates: F64, error: float, *, binary: bool) -> float:
 
     def excess(length: float) -> float:
         frames, random, shape = round(length), np.random.default_rng(0), (200_000, flat.shape[1])
-        counts = [random.binomial(frames, -np.expm1(-r), shape) if binary else random.poisson(frames * r, shape) for r in flat]
-        return float(expit(-np.abs(np.concatenate(counts) @ weights - frames * np.diff(flat.sum(axis=1)))).mean() - error)
+        counts = [
+            random.binomial(frames, -np.expm1(-r), shape) if binary else random.poisson(frames * r, shape) for r in flat
+        ]
+        return float(
+            expit(-np.abs(np.concatenate(counts) @ weights - frames * np.diff(flat.sum(axis=1)))).mean() - error
+        )
 
     return float(brentq(excess, 1, 2000, xtol=0.5))
 
 
 def wald() -> None:
-    table("Templates", "Frames", "Error asked", "Errors by class", "Wald's bound", "Least p", "Mean frames", "Best fixed")
+    table(
+        "Templates", "Frames", "Error asked", "Errors by class", "Wald's bound", "Least p", "Mean frames", "Best fixed"
+    )
     ion = 0.002 + np.array([0.002, 0.02])[:, None, None] * spot(4, 1)
     dyes = np.array([[[0.03, 0.02]], [[0.02, 0.03]]]).repeat(4, axis=1)
     for name, rates, binary, error in [
@@ -105,7 +111,9 @@ def primer() -> None:
     measured = np.array([-0.46, 0.83, -3.26, -0.14, -0.68, -2.31, 0.57, 1.34, 4.58, 3.77])
     posterior = onset_posterior(2 * measured[:, None], np.zeros(1), 10)
     changes = np.arange(200_000) % 10
-    series = np.where(np.arange(10) >= changes[:, None], 1, -1) + np.random.default_rng(1).normal(size=(len(changes), 10))
+    series = np.where(np.arange(10) >= changes[:, None], 1, -1) + np.random.default_rng(1).normal(
+        size=(len(changes), 10)
+    )
     right = np.mean([onset_posterior(2 * x[:, None], np.zeros(1), 10).argmax() for x in series] == changes)
     print(f"\nThe primer's posterior peaks at step {posterior.argmax() + 1} with {posterior.max():.3f}.", end=" ")
     print(f"Its estimate is right {right:.3f} of the time.")
@@ -133,7 +141,15 @@ def onset() -> None:
             seen = len(emulate(watcher, None, scenes=black, trigger="none", trial_frames=frames)["label"])
             row(name, f"{rate:g}", f"{rate * frames:.0f}", seen, f"{poisson.sf(seen - 1, rate * frames):.2f}")
     scenes, period = 2000, 4000
-    table("Watcher", f"Reports of {scenes:,} scenes", "Wrong", "Cut short", "Onset in its interval", "Median miss", "Mean frames")
+    table(
+        "Watcher",
+        f"Reports of {scenes:,} scenes",
+        "Wrong",
+        "Cut short",
+        "Onset in its interval",
+        "Median miss",
+        "Mean frames",
+    )
     for name, watcher, shown in watchers(1e-7):
         timing = {"blank_frames": period // 2, "blank_jitter_frames": 0, "trial_frames": scenes * period + 1000}
         trials = emulate(watcher, None, trigger="none", **timing, **shown)
@@ -150,7 +166,10 @@ def search_scenes(tiles: F64, side: int) -> dict[str, Any]:
     holds = np.zeros((side**2, 2, side**2), int)
     holds[:, 1] = np.eye(side**2)
     rates = tiles[holds.reshape(-1, side, side)].transpose(0, 1, 3, 2, 4)
-    return {"rates": rates.reshape(-1, side * tiles.shape[1], side * tiles.shape[2]), "labels": np.arange(len(rates)) % 2}
+    return {
+        "rates": rates.reshape(-1, side * tiles.shape[1], side * tiles.shape[2]),
+        "labels": np.arange(len(rates)) % 2,
+    }
 
 
 def dose_rows(name: str, tests: dict[str, tuple[Decider, Bools | None]], trials: int, scenes: dict[str, Any]) -> None:
@@ -163,7 +182,14 @@ def dose_rows(name: str, tests: dict[str, tuple[Decider, Bools | None]], trials:
     for light in "flood", best, "active":
         dose, wrong = results[light]["dose"], (results[light]["label"] != results[light]["truth"]).sum()
         share = f"{dose.mean() / flood:.3f} ± {dose.std() / flood / np.sqrt(trials):.3f}"
-        row(name, light, f"{wrong} of {trials:,}", f"{results[light]['frames'].mean():.0f}", f"{dose.mean():,.0f}", share)
+        row(
+            name,
+            light,
+            f"{wrong} of {trials:,}",
+            f"{results[light]['frames'].mean():.0f}",
+            f"{dose.mean():,.0f}",
+            share,
+        )
 
 
 def masks(tiles: F64, side: int) -> dict[str, Bools]:

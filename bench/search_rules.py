@@ -55,7 +55,11 @@ def main() -> None:
             print(f"| {drifts[0]:g} | {cost} | {step} | {optimal_threshold(drifts[0], cost, step):.3f} | {risk:.4f} |")
 
     print("\nThe risk of a-SPRT, and how much more each other rule has on the same trials.\n")
-    print("| M | Drifts | Cost | Optimum | a-SPRT | a-SPRT (1.5, 4.61) | SPRT | SPRT-opt | Hardmax |\n" + "| --- " * 9 + "|")
+    print(
+        "| M | Drifts | Cost | Optimum | a-SPRT | a-SPRT (1.5, 4.61) | SPRT | SPRT-opt | Hardmax |\n"
+        + "| --- " * 9
+        + "|"
+    )
     for drifts, cost, step in EQUAL_PAIRS + OTHERS:
         sprt, fitted, hardmax, best, published = risks(np.array(drifts), cost, step, 2 * trials // len(drifts)).T
         optimum = optima.get((tuple(drifts), cost))

@@ -24,7 +24,8 @@ _NEEDS = {
     "false_alarms_per_frame": "background",
     "rule": "target",
     "mix": "target",
-    "mean_field": "target",
+    "mix_priors": "mix",
+    "mean_field": "mix",
     "gains": "target",
 }
 _CONFLICTS = [
@@ -81,6 +82,9 @@ class DeciderOptions:
     )
     mix: Annotated[
         list[str] | None, Option(metavar="LABEL=SHARE,...", help="The classes in one kind of scene. May repeat.")
+    ] = None
+    mix_priors: Annotated[
+        str | None, Option(metavar="SHARE,...", help="How common each --mix is. [default: equally]")
     ] = None
     mean_field: Annotated[bool, Option("--mean-field", help="Search with the mean of the mixes.")] = False
     gains: Annotated[Path | None, Option(help="A .npy file of each location's brightness, (rows, columns).")] = None
@@ -165,10 +169,18 @@ class DeciderOptions:
             target=self.target or (),
             grid=(height // rows, width // columns),
             mixes=None if self.mix is None else [_parse_mix(mix) for mix in self.mix],
+            mix_priors=None if self.mix_priors is None else _parse_shares(self.mix_priors),
             gains=None if self.gains is None else load_array(self.gains),
             **self._given("rule", "mean_field"),
             **self._stopping(LABELS),
         )
+
+
+def _parse_shares(text: str) -> list[float]:
+    try:
+        return [float(share) for share in text.split(",")]
+    except ValueError:
+        raise InputError(f"--mix-priors {text}: write one number for each --mix, such as 0.8,0.2.") from None
 
 
 def _parse_mix(text: str) -> dict[str, float]:

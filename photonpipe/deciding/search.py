@@ -94,7 +94,7 @@ class Search(GatedDecider):
         self.rule, self.active, self._rule_name = make_rule(2, priors, costs), bool(active), rule
         self._is_mean_field = mean_field and mixes is not None
         self._check_rule()
-        self._attach_own(self.grid.input_shape, binary)
+        self._attach_own(self.grid.input_shape, False if isinstance(evidence, Model) else binary)
 
     def _check_rule(self) -> None:
         if self._rule_name not in RULES:

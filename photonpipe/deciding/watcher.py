@@ -78,11 +78,7 @@ class Watcher(ExactDecider):
             self._scenes = self._exact.templates
         self._rule = make_rule(1) if self._exact is None else self._exact.rule
         self._nats = _visibility(self._scenes, self._background)
-        if self._exact is None:
-            self.binary = False
-            self.attach(classifier.sensor)
-        else:
-            self._attach_own(self.input_shape, self._exact.binary)
+        self._attach_own(self.input_shape, None if self._exact is None else self._exact.binary)
 
     def attach(self, sensor: Sensor, mapping: Mapping | None = None) -> None:
         self.classifier.attach(sensor, mapping)

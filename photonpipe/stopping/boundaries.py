@@ -6,6 +6,7 @@ thresholds and a-SPRT fits the two a. The factors c make up for locations that g
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -122,8 +123,14 @@ def single_thresholds(drifts: F64, error_cost: float, step: float) -> F64:
 
 def fit_rule(rule: str, drifts: F64, error_cost: float, step: float = 1.0) -> tuple[Setting, Setting]:
     """The settings for "present" and for "absent" that make E[time] + error_cost * P(error) least."""
+    return _fit_rule(rule, drifts.tobytes(), error_cost, step)
+
+
+@lru_cache(maxsize=8)  # A search asks again for each sensor that it is attached to.
+def _fit_rule(rule: str, drift_bytes: bytes, error_cost: float, step: float) -> tuple[Setting, Setting]:
     from .optimal import COARSEST_NATS
 
+    drifts = np.frombuffer(drift_bytes)
     own = single_thresholds(drifts, error_cost, step)
     common = np.full(len(drifts), own.mean())
     choices = {

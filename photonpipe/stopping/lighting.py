@@ -4,15 +4,17 @@ import numpy as np
 
 from ..kernels import F64, Bools
 
-_KEPT_INFORMATION = 0.9
 _RIVALS = 8
 _LAGGING_NATS = 1.0
 
 
 def telling(information: F64) -> Bools:
-    """The fewest pixels that carry most of the information, with all that are as good as the last of them."""
+    """The pixels that make dose * time least, with all that are as good as the last of them.
+
+    The best k pixels, with the information I a frame, take a time of 1 / I and a dose of k / I.
+    """
     ranked = np.sort(information)[::-1]
-    last = ranked[np.argmax(np.cumsum(ranked) >= _KEPT_INFORMATION * ranked.sum())]
+    last = ranked[np.argmax(np.cumsum(ranked) / np.sqrt(np.arange(1, len(ranked) + 1)))]
     return np.asarray(information >= last * (1 - 1e-6))
 
 
