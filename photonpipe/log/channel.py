@@ -34,6 +34,10 @@ class Channel:
     def __init__(self, path: Path, kind: str, streams: tuple[str, ...]) -> None:
         self.lock = threading.Lock()
         self.batch: Batch = {stream: bytearray() for stream in streams}
+        self.queued_frames = 0
+        """A recorder counts its frames here, under `lock`."""
+        self.committed_frames = 0
+        """That count as it stood at the last batch that is known to be in the file."""
         self._path = path
         self._queued_bytes = self._sent_bytes = self._check_at_bytes = 0
         self._closing = False
@@ -107,11 +111,14 @@ class Channel:
     def _send(self) -> None:
         requests, replies = self._child.stdin, self._child.stdout
         assert requests is not None and replies is not None
-        last = False
+        last, sent_frames = False, 0
         # The child answers each batch with an empty line, or with the reason for which it gives up.
-        while (reply := replies.readline()) == _READY and not last:
+        while (reply := replies.readline()) == _READY:
+            self.committed_frames = sent_frames
+            if last:
+                break
             self._progress.set()
-            batch, last = self._next_batch()
+            batch, sent_frames, last = self._next_batch()
             with suppress(OSError):
                 requests.write(msgspec.json.encode({name: len(stream) for name, stream in batch.items()}) + b"\n")
                 requests.writelines(batch.values())
@@ -127,12 +134,12 @@ class Channel:
         self._child.wait()
         self._progress.set()
 
-    def _next_batch(self) -> tuple[Batch, bool]:
+    def _next_batch(self) -> tuple[Batch, int, bool]:
         self._wake.wait(0 if self._closing else _SEND_INTERVAL_S)
         self._wake.clear()
         with self.lock:
             batch, self.batch = self.batch, {stream: bytearray() for stream in self.batch}
-            return batch, self._closing
+            return batch, self.queued_frames, self._closing
 
 
 def receive(requests: BinaryIO, replies: BinaryIO) -> Iterator[dict[str, bytes]]:

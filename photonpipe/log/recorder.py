@@ -1,5 +1,6 @@
 """Saving a run's raw frames."""
 
+import logging
 import math
 import os
 import struct
@@ -31,15 +32,16 @@ class Recorder(Observer):
         self._overwrite = overwrite
         self.dropped = 0
         """Frames that arrived, and for which the queue had no room."""
-        self._recorded = self._skipped = self._lost = 0
+        self._skipped = self._lost = 0
         self._has_room = True
         self._gap: Block | None = None
         self._gap_frames = 0
 
     @property
     def account(self) -> Account:
-        lost = self._lost + self.dropped
-        return Account(self._recorded + self._skipped + lost, self._recorded, self._skipped, lost)
+        """Frames that never reached the file are lost, so ask after `finish`."""
+        sent, kept = self._channel.queued_frames + self.dropped + self._lost, self._channel.committed_frames
+        return Account(sent + self._skipped, kept, self._skipped, sent - kept)
 
     def start(self, setup: Setup) -> None:
         self.begin(setup.sensor, setup, can_wait=not setup.sensor.live)
@@ -78,6 +80,11 @@ class Recorder(Observer):
                 self._end_gap()
         finally:
             self._channel.close(hurry=hurry)
+        if self.dropped:
+            logging.getLogger("photonpipe").warning(
+                f"{self.path}: the disk fell behind, so {self.dropped:,} frames are gaps in the recording. "
+                "The decisions had them. Record to a faster disk."
+            )
 
     def _queue(self, block: Block, dropped: int) -> None:
         offsets, pixels, counts, gate = block.offsets, block.pixels, block.counts, block.gate
@@ -103,7 +110,7 @@ class Recorder(Observer):
                 batch["gates"] += (lit := np.packbits(gate, bitorder="little")).data
                 size_bytes += lit.size
             batch["blocks"] += row  # Last, so that Ctrl-C cannot leave a row without its photons.
-        self._recorded += frames
+            self._channel.queued_frames += frames
         self._has_room = self._channel.added(size_bytes + BLOCK.itemsize, wait=self._can_wait)
 
     def _drop(self, block: Block) -> None:

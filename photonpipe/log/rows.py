@@ -18,7 +18,10 @@ TRIAL = np.dtype([(field.name, "<" + _CODES[field.type]) for field in fields(Tri
 ACCOUNT = np.dtype([("stage", "S16"), *((field.name, "<i8") for field in fields(Account))])
 
 _COUNTED = {
-    "frames": ("frame", "frames", "overshoot", "earliest", "latest", "sent", "used", "discarded", "lost"),
+    "frames": (
+        *("frame", "frames", "overshoot", "earliest", "latest"),
+        *("sent", "used", "discarded", "lost", "dropped", "skipped"),
+    ),
     "s": ("s",),
     "photons per white pixel": ("ppp",),
     "photons": ("photons",),

@@ -141,7 +141,7 @@ def _notes(entry: Entry) -> Iterator[str]:
         )
     lost = {stage: account.lost for stage, account in entry.run.account.items()}
     if (dropped := lost.get("recording", 0) - lost.get("source", 0)) > 0:
-        yield f"The disk fell behind, so the recording lacks {dropped:,} frames that the decisions had."
+        yield f"The disk fell behind or failed, so the recording lacks {dropped:,} frames that the decisions had."
     if entry.target and summary.error_low > entry.target:
         yield "The error's whole interval lies above its target."
     if summary.labelled and summary.trials > (scenes := entry.run.provenance["sensor"].get("trials") or summary.trials):

@@ -18,8 +18,6 @@ from photonpipe.log.recorder import Recorder
 from photonpipe.log.recording import Recording
 from photonpipe.log.writer import LogWriter
 from photonpipe.pipeline.records import Account
-from photonpipe.sources.block import no_frames
-from photonpipe.sources.events import pack_frames
 
 NO_FRAMES = Account(0, 0, 0, 0)
 
@@ -75,11 +73,23 @@ def test_a_file_that_cannot_grow_ends_the_run_and_keeps_its_rows(tmp_path):
     assert writer._channel._child.poll() is not None
 
 
+def test_the_log_counts_as_lost_what_a_full_disk_kept_from_the_recording(tmp_path):
+    paths = {"out": tmp_path / "run.h5", "record": tmp_path / "raw.h5"}
+    with photonpipe.open("emulator") as source:
+        decisions = photonpipe.run(source, "mnist-fast", trials=100_000, hold_frames=1000, **paths)
+        with file_size_limit(3_000_000):
+            next(decisions)
+        with pytest.raises(StorageError, match=r"raw.h5: cannot be written"):
+            list(decisions)
+    run, kept = photonpipe.load_run(paths["out"]), Recording(paths["record"]).sensor.frames
+    sent = run.account["decisions"].sent
+    assert run.finished and kept < sent and run.account["recording"] == Account(sent, kept, 0, sent - kept)
+
+
 @pytest.mark.parametrize("kind", [LogWriter, Recorder])
 def test_no_room_at_all_is_found_before_the_exposure_and_spares_the_old_file(tmp_path, kind):
     path, setup = tmp_path / "run.h5", setup_of()
     path.write_text("old")
-    pack_frames(*no_frames(), 64)  # Under the limit, numba could not cache it.
     with file_size_limit(1000), pytest.raises(StorageError, match="File too large"):
         kind(path, overwrite=True).start(setup)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
@@ -101,7 +111,7 @@ def test_paths_that_must_not_be_written(tmp_path, kind):
     assert (tmp_path / "old.h5").read_text() == (tmp_path / "late.h5").read_text() == "old"
 
 
-def test_a_stalled_disk_drops_a_live_sensors_frames_as_a_counted_gap(tmp_path, small_queue):
+def test_a_stalled_disk_drops_a_live_sensors_frames_as_a_counted_gap(tmp_path, small_queue, caplog):
     recorder = started(Recorder, tmp_path / "raw.h5", live=True)
     blocks = list(random_blocks(sensor_of(), 6000, mishaps=0.02))
     with stalled(recorder):
@@ -118,6 +128,7 @@ def test_a_stalled_disk_drops_a_live_sensors_frames_as_a_counted_gap(tmp_path, s
     sent, kept = ({entry[2]: entry for entry in story(told) if entry[0] == "frame"} for told in (blocks, read))
     assert all(entry == sent[frame] for frame, entry in kept.items()) and max(kept) == max(sent)
     assert len(sent) - len(kept) == recorder.dropped > 0
+    assert f"{recorder.dropped:,} frames are gaps" in caplog.text
     assert [entry for entry in story(read) if entry[0] == "end"] == [e for e in story(blocks) if e[0] == "end"]
     lost, skipped = sum(block.lost for block in read), sum(block.skipped for block in read)
     assert recorder.account == Account(blocks[-1].end_frame, len(kept), skipped, lost)
