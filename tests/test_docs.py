@@ -2,15 +2,15 @@ import os
 import pkgutil
 import re
 import shlex
-import signal
 import subprocess
 import sys
-from contextlib import suppress
+import tempfile
 from pathlib import Path
 
 import pytest
 import typer
-from support import examples
+from support import examples, warm
+from typer.testing import CliRunner
 
 from photonpipe.cli import commands
 from photonpipe.cli.main import build_app
@@ -23,28 +23,44 @@ HEAVY = {"numpy", "numba", "h5py", "onnxruntime", "onnx", "scipy", "matplotlib",
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
-def run_page(page, folder):
+@pytest.fixture(scope="module")
+def launcher():
+    """A folder with `warm SCRIPT`, and with a `photonpipe` that starts the installed command that way."""
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own are too long for a socket's name.
+        address, installed = f"{folder}/socket", Path(sys.executable).with_name("photonpipe")
+        client = [sys.executable, "-I", "-S", warm.__file__, address]
+        for name, command in ("warm", client), ("photonpipe", [*client, str(installed)]):
+            Path(folder, name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+            Path(folder, name).chmod(0o700)
+        command, environment = [sys.executable, "-P", warm.__file__, address], os.environ | {"MPLBACKEND": "agg"}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
+            try:
+                assert server.stdout.readline() == b"ready\n"
+                yield folder
+            finally:
+                server.kill()
+
+
+def run_page(page, folder, launcher):
     """What went wrong, or None."""
     (empty := folder / "empty").mkdir()
     output, background = folder / "output.log", folder / "background.log"
     background.touch()
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join([launcher, str(Path(sys.executable).parent), os.environ["PATH"]])
     with output.open("w") as log:
         runner = subprocess.Popen(
-            [sys.executable, "-P", examples.__file__, page, background],
+            ["warm", examples.__file__, page, background],
             cwd=empty,
-            env=os.environ | {"PATH": path, "MPLBACKEND": "agg"},
+            env=os.environ | {"PATH": path},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,
         )
     try:
         status = runner.wait(timeout=290)
         printed, from_servers = output.read_text(), background.read_text()
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(runner.pid, signal.SIGKILL)
+        runner.kill()
         runner.wait()
     if status or "Traceback" in printed or re.search("^(Traceback|Usage:|photonpipe: |bash: )", from_servers, re.M):
         return printed + from_servers
@@ -53,8 +69,8 @@ def run_page(page, folder):
 
 @each_page
 @pytest.mark.timeout(300)
-def test_examples_run(page, tmp_path):
-    if fault := run_page(page, tmp_path):
+def test_examples_run(page, tmp_path, launcher):
+    if fault := run_page(page, tmp_path, launcher):
         pytest.fail(fault, pytrace=False)
 
 
@@ -65,12 +81,14 @@ def test_examples_run(page, tmp_path):
         ("```text\nfalse\n```", True),
         ("```python\nassert False\n```", False),
         ("```sh\nfalse\ntrue\n```", False),
+        ("```sh\nphotonpipe info absent.npy\n```", False),
+        ("```sh\nphotonpipe info absent.npy &\nwait\n```", False),
         ("```sh\nno-such-server &\nwait\n```", False),
     ],
 )
-def test_a_broken_example_is_noticed(text, works, tmp_path):
+def test_a_broken_example_is_noticed(text, works, tmp_path, launcher):
     (page := tmp_path / "page.md").write_text(text)
-    assert (run_page(page, tmp_path) is None) == works
+    assert (run_page(page, tmp_path, launcher) is None) == works
 
 
 @each_page
@@ -85,14 +103,19 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["", *COMMANDS])
-def test_help_has_an_example_and_imports_nothing_heavy(name):
-    command = [sys.executable, "-X", "importtime", "-m", "photonpipe", *name.split(), "--help"]
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "photonpipe", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-    assert re.search(rf"Example:\s+photonpipe {name}", done.stdout)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
+    assert {"typer", "photonpipe.cli.options"} <= imported
     assert not imported & HEAVY
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_help_has_an_example(name):
+    assert re.search(
+        rf"Example:\s+photonpipe\s+{name}", CliRunner().invoke(build_app(), [*name.split(), "--help"]).output
+    )
 
 
 @pytest.mark.parametrize("name", COMMANDS)
