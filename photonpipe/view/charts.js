@@ -39,7 +39,7 @@ function logOdds(logPosterior) {
   return logPosterior - Math.log(Math.max(-Math.expm1(logPosterior), 1e-30));
 }
 
-const percent = (p) => `${(100 * p).toFixed(p > 0.99 ? 2 : 1)}%`;
+const percent = (p) => `${(100 * p).toFixed(2)}%`;
 
 // Each class's log odds over the first `shown` steps, with bars for the leading ones on the right.
 export function drawEvidence(canvas, steps, shown, nameOf) {
@@ -75,6 +75,7 @@ export function drawEvidence(canvas, steps, shown, nameOf) {
   pen.clip();
   for (const curve of curves.values()) stroke(pen, curve, "quiet", { alpha: 0.5 });
   const threshold = steps.map((step) => [x(step.frames), y(step.threshold ?? Infinity)]);
+  threshold.unshift([left, threshold[0][1]]);
   stroke(pen, threshold, "threshold", { width: 1.5, dash: [6, 4] });
   const leader = curves.get(now.classes[0]);
   stroke(pen, leader, "leader", { width: 2.5 });

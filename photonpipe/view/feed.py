@@ -1,7 +1,6 @@
 """The run's end of the live view: a few messages a second, on a channel that drops them before it waits."""
 
 import os
-import sys
 from collections import deque
 from contextlib import ExitStack
 from time import monotonic
@@ -29,20 +28,20 @@ _MAX_STATUS_BLOCKS = 512
 _MAX_STATUS_EVENTS = 1 << 16
 _MAX_BAD_PIXELS = 1 << 16
 _QUEUED_MESSAGES = 8
+_JOIN_MS, _OWN_PAGE_JOIN_MS = 250, 2000
 
 
 class ViewFeed(Observer):
-    """Publishes a run at a loopback `endpoint`, or on any free port. With `page`, it also serves the page at `url`.
+    """Publishes a run at a loopback `endpoint`, or on any free port. With `page`, it also serves the page.
 
     The loop calls this `advance` in place of the decider's, so that a trial can be traced now and then.
     """
 
-    def __init__(self, endpoint: str | None = None, *, page: bool = True, port: int = 0) -> None:
+    def __init__(self, endpoint: str | None = None, *, page: bool = True) -> None:
         self.endpoint = endpoint or "tcp://127.0.0.1:*"
         if not is_local(self.endpoint):
             raise InputError(f"{endpoint}: a view feed stays on this machine. Write it as tcp://127.0.0.1:PORT.")
-        self.url: str | None = None
-        self._port = port if page else None
+        self._serves_page = page
         self._run = os.urandom(8).hex()
         self._totals = Totals()
         self._latest: deque[Trial] = deque(maxlen=10)
@@ -62,12 +61,11 @@ class ViewFeed(Observer):
             self._socket = resources.enter_context(resources.enter_context(zmq.Context()).socket(zmq.XPUB))
             self._socket.sndhwm, self._socket.linger, self._socket.maxmsgsize = _QUEUED_MESSAGES, 200, 1024
             self.endpoint = bind(self._socket, self.endpoint)
-            self._page = None if self._port is None else PageProcess(self.endpoint, self._port)
-            if self._page:
-                self.url = self._page.url
-                print(f"Live view: {self.url}", file=sys.stderr, flush=True)
+            self._page = PageProcess(self.endpoint) if self._serves_page else None
             self._resources = resources.pop_all()
-        self._socket.poll(2000 if self._page else 250)  # A viewer that is waiting subscribes in this time.
+        self._socket.poll(
+            _OWN_PAGE_JOIN_MS if self._page else _JOIN_MS
+        )  # A viewer that is waiting subscribes in this time.
         self._start_s = monotonic()
         self._begin_trace()
 

@@ -38,6 +38,7 @@ class Step(Struct, frozen=True):
 
     frames: int
     photons: int
+    """In the good pixels of the region."""
     arrived: Photons
     classes: list[int]
     log_posteriors: list[float]

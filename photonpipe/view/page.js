@@ -14,6 +14,7 @@ const [NOTHING, UNKNOWN] = [-1, -2];
 const element = (id) => document.getElementById(id);
 const whole = (value) => Math.round(value).toLocaleString("en");
 const digits = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const isWrong = ({ label, truth }) => truth !== UNKNOWN && label !== truth;
 const remark = (outcome) => ["truncated", "forced", "gap"].filter((flag) => outcome[flag]).join(", ");
 
@@ -35,7 +36,7 @@ class RunView {
     const rate = scene.frame_period_s ? ` at ${whole(1 / scene.frame_period_s)} frames/s` : "";
     set("about", `${scene.sensor}, ${height}×${width}${rate} · ${scene.model}`);
     set("region", `region ${rows}×${columns} at ${top},${left}`);
-    set("bad", scene.bad_pixel_count ? `${whole(scene.bad_pixel_count)} bad pixels` : "");
+    set("bad", scene.bad_pixel_count ? counted(scene.bad_pixel_count, "bad pixel") : "");
     for (const id of ["trial-note", "trial-count", "verdict"]) set(id, "");
     this.drawTrial();
   }
@@ -119,7 +120,7 @@ class RunView {
     const [now, period] = [steps[this.shown - 1], this.scene.frame_period_s];
     const pace = this.beganMs === -Infinity ? ", as it happens" : period ? `, which took ${duration(frames * period)}` : "";
     set("trial-note", `trial ${whole(outcome?.trial ?? number)}${pace}`);
-    set("trial-count", now ? `${whole(now.photons)} photons in ${whole(now.frames)} frames` : "");
+    set("trial-count", now ? `${counted(now.photons, "photon")} in ${counted(now.frames, "frame")}` : "");
     if (outcome && this.shown === steps.length) this.showVerdict(outcome);
     else set("verdict", "Gathering evidence…");
     this.drawTrial();

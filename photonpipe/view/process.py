@@ -12,7 +12,9 @@ _LINGER_S = 0.4
 
 
 class PageProcess:
-    def __init__(self, endpoint: str, port: int) -> None:
+    """Shows the feed at `endpoint`, and tells the user the page's address."""
+
+    def __init__(self, endpoint: str, port: int = 0) -> None:
         # A session of its own keeps Ctrl-C from the child, so the page still learns how the run ended.
         self._child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, endpoint, str(port)],
@@ -33,6 +35,8 @@ class PageProcess:
             raise
         finally:
             deadline.cancel()
+        self.pid = self._child.pid
+        print(f"Live view: {self.url}", file=sys.stderr, flush=True)
 
     def close(self) -> None:
         try:

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from ..errors import InputError
 from .messages import MAX_FEED_BYTES, TOPICS
@@ -42,6 +43,7 @@ class PageServer(ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.port}/"
         self._newest: dict[bytes, tuple[int, bytes]] = {}
         self._lock = threading.Lock()
+        self.closed = False
         self._asked_us = self._stamp_us = self._shown_us = 0
 
     def __enter__(self) -> "PageServer":
@@ -49,6 +51,7 @@ class PageServer(ThreadingTCPServer):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.closed = True
         self.shutdown()
         self.server_close()
 
@@ -60,9 +63,7 @@ class PageServer(ThreadingTCPServer):
         with (
             zmq.Context() as context,
             context.socket(zmq.SUB) as socket,
-            socket.get_monitor_socket(
-                zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-            ) as refusals,
+            socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED) as events,
         ):
             socket.rcvhwm, socket.linger, socket.maxmsgsize, socket.reconnect_ivl = 16, 0, MAX_FEED_BYTES, 50
             socket.subscribe(b"")
@@ -71,7 +72,12 @@ class PageServer(ThreadingTCPServer):
                 socket.connect(endpoint)
             except zmq.ZMQError:
                 raise InputError(f"{endpoint}: an endpoint looks like tcp://127.0.0.1:5571 or ipc://PATH.") from None
-            while (waiting := socket.poll(50)) or not (stop.is_set() or refusals.poll(0)):
+            greeted = False
+            while (waiting := socket.poll(50)) or not stop.is_set():
+                if events.poll(0):
+                    was_greeted, greeted = greeted, recv_monitor_message(events)["event"] != zmq.EVENT_DISCONNECTED
+                    if not (was_greeted or greeted):  # Any other kind of socket hangs up in the handshake.
+                        return
                 if waiting and len(parts := socket.recv_multipart()) == 2 and parts[0] in TOPICS:
                     with self._lock:
                         self._stamp_us = max(self._stamp_us + 1, _now_us())
@@ -124,6 +130,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
         self.wfile.write(body)
+        if self.server.closed:  # An open page must find the server that takes this port next.
+            self.close_connection = True
 
     def log_message(self, format: str, *args: Any) -> None:
         """Requests are not worth a line each."""

@@ -65,7 +65,8 @@ class Tracer:
     def _note(self, taken: Block) -> None:
         self._frames += taken.frames
         if len(taken.pixels):
-            self._photons += len(taken.pixels) if taken.counts is None else int(taken.counts.sum())
+            counted = self._decider.pixel_map.weights[taken.pixels] > 0
+            self._photons += int((counted if taken.counts is None else taken.counts[counted]).sum())
             if len(self._unshown) < _MAX_STEP_BLOCKS:
                 self._unshown.append(taken)
         if self._frames < self._next_step_frames and self.decision is None:

@@ -8,6 +8,8 @@ import sys
 import time
 from contextlib import suppress
 
+import psutil
+
 
 def wait_for(condition, timeout_s=120):
     deadline_s = time.monotonic() + timeout_s
@@ -15,6 +17,13 @@ def wait_for(condition, timeout_s=120):
         assert time.monotonic() < deadline_s, "timed out"
         time.sleep(0.02)
     return result
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Cluster:

@@ -28,6 +28,8 @@ def command(
     """
     import sys
     import threading
+    from contextlib import closing
+    from tempfile import TemporaryDirectory
 
     from ...stream.endpoints import is_local
     from ...view.server import PageServer
@@ -40,12 +42,15 @@ def command(
 
     from ...pipeline.run import run
     from ...pixelmap.mapping import Mapping, with_defaults
-    from ...view.feed import ENDLESS, ViewFeed
+    from ...view.feed import ENDLESS
+    from ...view.process import PageProcess
 
     if test.model is None and not test.templates:
         test = replace(test, model="mnist")
     if options.paced is None and "://" not in endpoint:
         options = replace(options, paced=True)
-    with options.open(endpoint) as source:
+    with options.open(endpoint) as source, TemporaryDirectory() as folder:
         decider = test.build(source.sensor, with_defaults(Mapping(**asdict(geometry)), source.mapping))
-        deque(run(source, decider, trials=ENDLESS, view=ViewFeed(port=port), **asdict(geometry)), maxlen=0)
+        decisions = run(source, decider, trials=ENDLESS, view=(feed := f"ipc://{folder}/feed"), **asdict(geometry))
+        with closing(PageProcess(feed, port)):
+            deque(decisions, maxlen=0)
