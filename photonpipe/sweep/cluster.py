@@ -69,7 +69,7 @@ class _Dispatcher:
                 raise SourceError("The cluster has no worker. Start some, and repeat the command to resume.")
             while waiting and len(self._running) < max(threads, 1):
                 self._submit(waiting.popleft(), None)
-            with suppress(TimeoutError):
+            with self._client.as_current(), suppress(TimeoutError):
                 wait(list(self._running), timeout=1, return_when="FIRST_COMPLETED")
             for future in [future for future in self._running if future.done()]:
                 index = self._running.pop(future)

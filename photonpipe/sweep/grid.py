@@ -134,7 +134,9 @@ def _plain(name: str, value: Any) -> Value:
 
 def parse_values(text: str) -> list[Value]:
     """Values with commas between them. Those that read as numbers become numbers, so that they can be plotted."""
-    return [_number_or_text(part.strip()) for part in text.split(",") if part.strip()]
+    if not (values := [_number_or_text(part.strip()) for part in text.split(",") if part.strip()]):
+        raise InputError(f"The list {text!r} has no value. Write values with commas between them, such as 0,10,30.")
+    return values
 
 
 def _number_or_text(text: str) -> Value:

@@ -40,13 +40,13 @@ def _run(job: Job, log: Observer) -> None:
         raise InputError(f"A worker has photonpipe {here}. Install version {job.version} on every worker.")
     options = dict(job.options)
     mapping = checked_options(run, "sweep", {name: options.pop(name) for name in _MAPPING_OPTIONS if name in options})
-    classifier = Classifier(job.model, error=job.error, exposure_frames=job.exposure_frames)
     with open_source(job.source, **options) as source:
         sensor = source.sensor
         if sensor.live:
             raise InputError(f"{job.source}: a paced source loses frames by chance. Sweep it unpaced.")
         is_emulator = job.source.partition(":")[0] == "emulator"  # Even untriggered, it never runs out.
         trials = job.trials or ((sensor.trials or 1) if is_emulator else None)
+        classifier = Classifier(job.model, error=job.error, exposure_frames=job.exposure_frames)
         for _ in run(source, classifier, trials=trials, observers=[log], **mapping):
             pass
 

@@ -65,8 +65,8 @@ def sweep(
         if failures:
             first = min(failures)
             raise PhotonpipeError(
-                f"{len(failures):,} of {len(jobs):,} points failed, and {out} holds the others. "
-                f"At {point_name(settings[first], axes)}: {failures[first]}"
+                f"{len(failures):,} of {len(jobs):,} points failed, and {out} holds the others (--overwrite tries the "
+                f"failed ones again). At {point_name(settings[first], axes)}: {failures[first]}"
                 if points
                 else failures[first]
             )

@@ -51,24 +51,29 @@ def command(
     from ...sweep.grid import Grid, parse_values
     from ...sweep.run import sweep
 
-    named = {"scenes": scenes, "seed": seed, "ppp_per_frame": ppp_per_frame}
-    axes = {name: texts for name, texts in named.items() if texts}
+    def values_of(texts: Texts) -> "list[Value]":
+        return [value for text in texts or () for value in parse_values(text)]
+
+    def names_in(texts: Texts) -> "list[Value]":
+        """A path may hold a comma, or look like a number."""
+        parts = ([text] if Path(text).exists() else map(str.strip, text.split(",")) for text in texts or ())
+        return [name for names in parts for name in names if name]
+
+    named = {"scenes": names_in(scenes), "seed": values_of(seed), "ppp_per_frame": values_of(ppp_per_frame)}
+    axes = {name: values for name, values in named.items() if values}
     for axis in vary or ():
-        name, equals, values = axis.partition("=")
+        name, equals, text = axis.partition("=")
         if not equals:
             raise InputError(f"--vary {axis}: write it as NAME=VALUE,VALUE.")
-        axes.setdefault(name.strip().replace("-", "_"), []).append(values)
-
-    def listed(texts: Texts) -> "list[Value]":
-        return [value for text in texts or () for value in ([text] if Path(text).is_file() else parse_values(text))]
+        axes.setdefault(name.strip().replace("-", "_"), []).extend(parse_values(text))
 
     unmapped = asdict(MappingOptions())
     grid = Grid(
         sources=sources or Grid.sources,
-        models=listed(model) if model else Grid.models,
-        errors=listed(error),
-        exposure_frames=listed(exposure_frames),
-        vary={name: listed(texts) for name, texts in axes.items()},
+        models=names_in(model) if model else Grid.models,
+        errors=values_of(error),
+        exposure_frames=values_of(exposure_frames),
+        vary=axes,
         options=options.given() | {name: value for name, value in asdict(mapping).items() if value != unmapped[name]},
         trials=trials,
     )
