@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import CalibrationError, InputError
 from ..kernels import F32, I32
-from ..sources.block import Shape
+from ..sources.block import Sensor, Shape
 from .calibration import Calibration
 
 DROPPED = -1
@@ -85,10 +85,20 @@ class PixelMap(NamedTuple):
         return self.response.size > 0
 
 
-def build_pixel_map(sensor_shape: Shape, input_shape: Shape, mapping: Mapping) -> PixelMap:
+def map_sensor(sensor: Sensor, input_shape: Shape, mapping: Mapping) -> PixelMap:
+    """The pixel map for this sensor's own exposure, which is its whole frame period unless it says otherwise."""
+    exposure_s = sensor.settings.get("exposure_s")
+    exposure_s = exposure_s if isinstance(exposure_s, float) and 0 < exposure_s < np.inf else sensor.frame_period_s
+    return build_pixel_map(sensor.shape, input_shape, mapping, exposure_s)
+
+
+def build_pixel_map(
+    sensor_shape: Shape, input_shape: Shape, mapping: Mapping, exposure_s: float | None = None
+) -> PixelMap:
     """The good pixels of a bin share the weight `bin**2 / sum(their gains)`.
 
     The input then expects what `bin**2` flawless pixels would count, and no other weights give it less variance.
+    Dark counts are scaled to frames of `exposure_s`, if the calibration knows its own.
     """
     roi = parse_region(mapping.roi or (0, 0, sensor_shape[0], sensor_shape[1]))
     binning, rotate = int(mapping.bin), int(mapping.rotate) % 360
@@ -109,6 +119,8 @@ def build_pixel_map(sensor_shape: Shape, input_shape: Shape, mapping: Mapping) -
         calibration = _fitting(mapping.calibration, sensor_shape)
         response = calibration.response.ravel()
         dark = dark if calibration.dark_per_frame is None else calibration.dark_per_frame.ravel()
+        if exposure_s and calibration.exposure_s:
+            dark = dark * np.float32(exposure_s / calibration.exposure_s)
         targets[response == 0] = DROPPED
         used = targets != DROPPED
         if not used.any():

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from photonpipe.errors import CalibrationError, InputError
 from photonpipe.pixelmap.calibration import Calibration
-from photonpipe.pixelmap.mapping import DROPPED, Mapping, build_pixel_map, with_defaults
+from photonpipe.pixelmap.mapping import DROPPED, Mapping, build_pixel_map, map_sensor, with_defaults
 from photonpipe.pixelmap.stored import restore_mapping, store_pixel_map
+from photonpipe.sources.block import Sensor
 
 
 def apply(pixel_map, image):
@@ -39,7 +40,9 @@ def test_the_map_does_what_numpy_does_step_by_step(size, corner, binning, rotate
 @pytest.fixture
 def flawed():
     rng = np.random.default_rng(1)
-    return Calibration(bad=rng.random((12, 16)) < 0.2, gain=rng.uniform(0.5, 2, (12, 16)), dark_per_frame=np.eye(12, 16))
+    return Calibration(
+        bad=rng.random((12, 16)) < 0.2, gain=rng.uniform(0.5, 2, (12, 16)), dark_per_frame=np.eye(12, 16)
+    )
 
 
 def test_good_pixels_make_up_for_bad_ones_and_for_their_own_gain(flawed):
@@ -95,3 +98,17 @@ def test_a_region_with_no_good_pixel_is_refused():
 def test_a_gain_that_would_give_an_absurd_weight_is_refused(gain):
     with pytest.raises(InputError, match="gain"):
         Calibration(np.zeros((1, 2)), gain=[[1, gain]])
+
+
+@pytest.mark.parametrize(
+    ("timing", "dark"),
+    [
+        ({"frame_period_s": 1e-4}, 0.01),
+        ({"frame_period_s": 1e-4, "settings": {"exposure_s": 2e-5}}, 0.002),
+        ({}, 0.001),
+    ],
+)
+def test_dark_counts_follow_the_exposure_of_the_run(timing, dark):
+    calibration = Calibration(np.zeros((2, 2)), dark_per_frame=np.full((2, 2), 0.001), exposure_s=1e-5)
+    sensor = Sensor(name="test", height=2, width=2, **timing)
+    assert map_sensor(sensor, sensor.shape, Mapping(calibration=calibration)).dark_per_frame == pytest.approx(dark)
