@@ -50,11 +50,12 @@ class _Film(Observer):
 
 
 def dense_trials(source: Source, decider: Decider, trials: int) -> list[Bools]:
-    """Each trial of a binary sensor as (T, H, W) frames, to the end of the block in which the decider stops."""
+    """Each trial of a binary sensor as (T, H, W[, C]) frames, to the end of the block in which the decider stops."""
     sensor, film = source.sensor, _Film(source.sensor.pixels)
+    shape = sensor.shape if sensor.channels > 1 else sensor.shape[:2]
     decisions = list(run(source, decider, trials=trials, hold_frames=BLOCK_FRAMES, observers=[film]))
     return [
-        np.concatenate(blocks)[: decision.frames + BLOCK_FRAMES].reshape(-1, sensor.height, sensor.width).copy()
+        np.concatenate(blocks)[: decision.frames + BLOCK_FRAMES].reshape(-1, *shape).copy()
         for blocks, decision in zip(film.trials.values(), decisions, strict=True)
     ]
 

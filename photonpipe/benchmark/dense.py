@@ -37,12 +37,13 @@ class DenseBaseline:
     """One thread, and bound buffers."""
 
     def __init__(self) -> None:
-        self._image = np.zeros((28, 28), np.float32)
-        self._network = Part(lenet(), {"counts": self._image[None, None]}, ["fast"])
-        self._network.bind(np.zeros(10, np.float32))
+        self.image = np.zeros((28, 28), np.float32)
+        self.network = Part(lenet(), {"counts": self.image[None, None]}, ["fast"])
+        self.network.bind(np.zeros(10, np.float32))
 
     def push(self, frames: Bools) -> None:
-        self._image[:] = 0
+        image, look = self.image, self.network.run
+        image[:] = 0
         for frame in frames:
-            self._image += frame
-            self._network.run()
+            image += frame
+            look()

@@ -31,14 +31,17 @@ class NetworkTrial(NamedTuple):
 def _take_frames(trial: NetworkTrial, offsets: U32, pixels: U32, counts: U16, start: int) -> tuple[int, int]:
     tally = trial.tally[0]
     for frame in range(start, len(offsets) - 1):
-        for event in range(offsets[frame], offsets[frame + 1]):
+        photons, light = 0, 0.0
+        for event in range(np.uint64(offsets[frame]), np.uint64(offsets[frame + 1])):
             target = trial.targets[pixels[event]]
             if target >= 0:
                 count = counts[event] if len(counts) else 1
                 amount = count * np.float64(trial.weights[pixels[event]])
-                add_photons(trial.network, target, amount)
-                tally["photons"] += count
-                tally["light"] += amount
+                add_photons(trial.network, np.uint32(target), amount)
+                photons += count
+                light += amount
+        tally["photons"] += photons
+        tally["light"] += light
         tally["frames"] += 1
         tally["tick"] = int(tally["light"] + 0.5) if trial.ticks_by_photons else tally["frames"]
         exposure = tally["tick"] * trial.tick_exposure

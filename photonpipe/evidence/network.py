@@ -30,7 +30,7 @@ class Accumulator(NamedTuple):
 
 
 @lean_kernel
-def add_photons(state: Accumulator, index: int, amount: float) -> None:
+def add_photons(state: Accumulator, index: np.uint32, amount: float) -> None:
     if amount > 0:
         if state.pending[index] == 0:
             state.waiting[0] += 1

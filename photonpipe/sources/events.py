@@ -73,6 +73,7 @@ class Scanner:
         self._offsets = np.zeros(self._piece_frames + 1, np.uint32)
         self._pixels = np.empty(self._piece_frames * self._pixel_count, np.uint32)
         self._counts = np.empty(len(self._pixels), np.uint16)
+        self._dark_frame = Block(0, 0, np.zeros(2, np.uint32), np.zeros(0, np.uint32))
         self._scan = bind(_scan_dense, np.zeros(0, np.uint8), 1, 1, self._offsets, self._pixels, self._counts)
 
     def blocks(self, frames: ArrayLike) -> Iterable[Block]:
@@ -97,6 +98,8 @@ class Scanner:
         # The kernel is bound, so it takes any vector of single bytes.
         data = dense if size == 1 else dense.view(np.uint8)
         events = self._scan(data, self._pixel_count, size, self._offsets, self._pixels, self._counts)
+        if not events and count == 1:
+            return self._dark_frame
         counts = None if frames.dtype is _BOOL else self._counts[:events]
         return Block(0, 0, self._offsets[: count + 1], self._pixels[:events], counts)
 

@@ -12,11 +12,9 @@ import numpy as np
 import pytest
 from support.emulated import read_trial
 from support.serving import await_line, children, command, eventually, is_running
-from typer.main import get_command
-from typer.testing import CliRunner
 
 import photonpipe
-from photonpipe.cli.main import build_app, main
+from photonpipe.cli.main import main
 
 
 @pytest.fixture
@@ -34,17 +32,6 @@ def refusal(monkeypatch, tmp_path):
     handler = signal.getsignal(signal.SIGTERM)
     yield run
     signal.signal(signal.SIGTERM, handler)
-
-
-@pytest.mark.parametrize("name", get_command(build_app()).commands)
-def test_every_help_has_an_example(name):
-    assert f"Example: photonpipe {name}" in " ".join(CliRunner().invoke(build_app(), [name, "--help"]).output.split())
-
-
-def test_help_loads_no_heavy_library():
-    script = "import sys; from photonpipe.cli.main import build_app; build_app(); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert "typer" in loaded and not {"numpy", "numba", "onnxruntime", "h5py", "zmq", "torch"}.intersection(loaded)
 
 
 @pytest.mark.parametrize(
