@@ -179,7 +179,7 @@ def _along(entries: Sequence[Entry], axis: str, column: str | None, axes: Axes) 
         style.log_axis(axes, "y", shown, style.exposure_text(column))
     values = np.unique([float(entry.varied[axis]) for entry in entries])
     positive = values[values > 0]
-    if values[0] >= 0 and len(positive) > 1 and positive[-1] > 12 * positive[0]:
+    if values[0] >= 0 and len(positive) > 1 and positive[-1] > 8 * positive[0]:
         axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
         axes.set_xlim(values[0] - 0.15 * positive[0], values[-1] * 1.3)
         style.round_ticks(axes.xaxis, positive[0], positive[-1], style.number, zero=True)

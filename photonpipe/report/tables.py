@@ -68,7 +68,7 @@ def headline(entry: Entry) -> str:
     if summary.labelled:
         error, interval = _error(summary.errors, summary.labelled)
         target = f" (target {percent(entry.target)})" if entry.target else ""
-        tiles.append((f"Error{target}", error, f"95% interval {interval}"))
+        tiles.append((f"Error{target}", error, f"95%: {interval}"))
     if run.decided:
         unit = "" if column == "exposure_s" else f" {EXPOSURE_LABELS[column]}"
         mean = _exposure(getattr(summary, f"mean_{column}"), column)
