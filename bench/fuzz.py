@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).parent.parent / "tests"
+ROOT = Path(__file__).parent.parent
 MEMORY_BYTES = 2 << 30
 TIMEOUT_S = 1800
 
@@ -16,9 +16,10 @@ def cap_memory() -> None:
 
 
 def main(inputs: int = 100_000) -> None:
-    for path in sorted(TESTS.glob("support/fuzz_*.py")):
-        start_s, script = time.monotonic(), f"from support.{path.stem} import fuzz; fuzz({inputs}, seed=1)"
-        subprocess.run([sys.executable, "-c", script], cwd=TESTS, check=True, timeout=TIMEOUT_S, preexec_fn=cap_memory)
+    for path in sorted(ROOT.glob("tests/support/fuzz_*.py")):
+        script = f"import sys; sys.path.append('tests'); from support.{path.stem} import fuzz; fuzz({inputs}, seed=1)"
+        start_s = time.monotonic()
+        subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, timeout=TIMEOUT_S, preexec_fn=cap_memory)
         print(f"{path.stem}: {inputs:,} inputs, no fault, {time.monotonic() - start_s:.0f} s", flush=True)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..kernels import F64, Bools
 from ..pixelmap.guard import Guard
-from ..pixelmap.mapping import Mapping, PixelMap, build_pixel_map
+from ..pixelmap.mapping import Mapping, PixelMap, map_sensor
 from ..sources.block import NOTHING, Block, Sensor, Shape
 from ..sources.events import Scanner
 from .decision import Decision
@@ -31,7 +31,7 @@ class Decider(ABC):
     def attach(self, sensor: Sensor, mapping: Mapping | None = None) -> None:
         """Get ready for frames from this sensor, and start afresh. Any compiling happens here."""
         self.sensor = sensor
-        self.pixel_map = build_pixel_map(sensor.shape, self.input_shape, mapping or Mapping())
+        self.pixel_map = map_sensor(sensor, self.input_shape, mapping or Mapping())
         self._scanner = Scanner(sensor.shape)
         self._prepare(sensor, self.pixel_map)
         self.reset()

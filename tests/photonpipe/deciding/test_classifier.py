@@ -137,9 +137,9 @@ def test_the_laxest_certified_thresholds_are_chosen(options, threshold):
 
 def test_a_retuned_classifier_decides_as_a_new_one_but_claims_nothing():
     classifier = Classifier(graphs.model(family=FAMILY), error=0.01)
-    strict = classifier.push(trial(0))
     classifier.retune(FAMILY[2])
-    assert strict != classifier.push(trial(0)) == Classifier(classifier.model, error=0.04).push(trial(0))
+    assert classifier.evidence()[1] == 3
+    assert classifier.push(trial(0)) == Classifier(classifier.model, error=0.04).push(trial(0))
     assert not classifier.describe()["certified"]
 
 
