@@ -1,6 +1,6 @@
 """The statistical promises of templates, watchers and active sensing, measured on the emulator.
 
-python bench/decision_targets.py [wald] [onset] [dose]
+python bench/decision_targets.py [wald] [onset] [dose] [digits]
 """
 
 import sys
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
 from scipy.stats import binom, poisson
@@ -15,6 +16,7 @@ from scipy.stats import binom, poisson
 import photonpipe
 from photonpipe.deciding.decider import Decider
 from photonpipe.evidence.onset import onset_posterior
+from photonpipe.firmware_sim.source import Emulator
 from photonpipe.kernels import F64, Bools
 from photonpipe.pipeline.records import Observer, Setup, Trial
 
@@ -97,7 +99,7 @@ def wald() -> None:
         ("two dyes, 20 times brighter", 20 * dyes, True, 0.001),
     ]:
         classifier = photonpipe.Classifier.from_templates(rates, error=error)
-        trials = emulate(classifier, WALD_TRIALS, rates=rates, bit_depth=1 if binary else 8)
+        trials = emulate(classifier, WALD_TRIALS, rates=rates, bit_depth=1 if binary else 4)
         errors = np.bincount(trials["truth"], trials["label"] != trials["truth"]).astype(int)
         bound, each = error / (1 - error), WALD_TRIALS // 2
         mean, fixed = trials["frames"].mean(), best_fixed_frames(rates, error, binary=binary)
@@ -107,7 +109,7 @@ def wald() -> None:
 
 
 def primer() -> None:
-    """Ma's case 5: a stimulus steps from -1 to 1 in unit Gaussian noise, so a measurement's log ratio is twice itself."""
+    """Ma's case 5: a stimulus steps from -1 to 1 in unit noise, so a measurement's log ratio is twice itself."""
     measured = np.array([-0.46, 0.83, -3.26, -0.14, -0.68, -2.31, 0.57, 1.34, 4.58, 3.77])
     posterior = onset_posterior(2 * measured[:, None], np.zeros(1), 10)
     changes = np.arange(200_000) % 10
@@ -161,15 +163,17 @@ def onset() -> None:
         row(name, len(true), *cells, f"{miss:g} frames", f"{trials['frames'].mean():.0f}")
 
 
+def side_by_side(tiles: NDArray[Any], holds: NDArray[Any], side: int) -> NDArray[Any]:
+    """Scenes whose locations show the tiles that `holds` names."""
+    scenes = tiles[holds.reshape(-1, side, side)].transpose(0, 1, 3, 2, 4)
+    return scenes.reshape(-1, side * tiles.shape[1], side * tiles.shape[2])
+
+
 def search_scenes(tiles: F64, side: int) -> dict[str, Any]:
     """Each location's target once, and as many scenes without one."""
     holds = np.zeros((side**2, 2, side**2), int)
     holds[:, 1] = np.eye(side**2)
-    rates = tiles[holds.reshape(-1, side, side)].transpose(0, 1, 3, 2, 4)
-    return {
-        "rates": rates.reshape(-1, side * tiles.shape[1], side * tiles.shape[2]),
-        "labels": np.arange(len(rates)) % 2,
-    }
+    return {"rates": side_by_side(tiles, holds, side), "labels": np.arange(2 * side**2) % 2}
 
 
 def dose_rows(name: str, tests: dict[str, tuple[Decider, Bools | None]], trials: int, scenes: dict[str, Any]) -> None:
@@ -212,6 +216,27 @@ def dose() -> None:
     dose_rows("spot or none", tests, DOSE_TRIALS, {"rates": bead})
 
 
+def digits(trials: int = 1000, side: int = 3) -> None:
+    """A network as the evidence of a search for a 7, which half the scenes hold among other digits."""
+    with photonpipe.open("emulator") as source:
+        assert isinstance(source, Emulator)
+        images, truths = source.script.pictures.levels[..., 0], source.script.pictures.labels.truths
+    random, present = np.random.default_rng(1), np.arange(trials) % 2
+    holds = random.choice(np.flatnonzero(truths != 7), (trials, side**2))
+    holds[1::2, 0] = random.choice(np.flatnonzero(truths == 7), trials // 2)
+    scenes = side_by_side(images, random.permuted(holds, axis=1), side)
+    table("Model", "Light", "Error asked", "Errors", "Forced", "Mean frames", "Mean dose")
+    for model in "mnist-fast", "mnist":
+        for active in False, True:
+            search = photonpipe.Search(model, target=7, grid=(side, side), active=active)
+            flood = None if active else np.ones(scenes[0].size, bool)
+            found = emulate(search, trials, flood, scenes=scenes, labels=present, gate_delay_frames=GATE_DELAY_FRAMES)
+            cells = f"{(found['label'] != present).sum()} of {trials:,}", found["forced"].sum()
+            means = f"{found['frames'].mean():.0f}", f"{found['dose'].mean():,.0f}"
+            row(model, "active" if active else "flood", search.goal.error, *cells, *means)
+
+
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ("wald", "onset", "dose"):
-        {"wald": wald, "onset": onset, "dose": dose}[study]()
+    studies = {"wald": wald, "onset": onset, "dose": dose, "digits": digits}
+    for study in sys.argv[1:] or studies:
+        studies[study]()

@@ -99,8 +99,8 @@ class DeciderOptions:
         if self.background is None:
             return classifier
 
+        from ..deciding.references import read_background
         from ..deciding.watcher import Watcher
-        from ..inputs.references import read_background
 
         background = read_background(self.background, sensor, mapping)
         return Watcher(classifier, background=background, **self._given("false_alarms_per_frame"))
@@ -121,7 +121,7 @@ class DeciderOptions:
 
     def _evidence(self, sensor: "Sensor", mapping: "Mapping") -> "Templates | Model":
         if self.templates:
-            from ..inputs.references import read_references
+            from ..deciding.references import read_references
 
             templates = read_references(self.templates, sensor, mapping, **self._given("white_rate", "black_share"))
             return templates if self.brightness is None else templates.at_brightness(self.brightness.split(","))
@@ -154,9 +154,9 @@ class DeciderOptions:
         return TemplateClassifier(evidence, **self._stopping(evidence.labels))
 
     def _search(self, evidence: "Templates | Model", sensor: "Sensor", mapping: "Mapping") -> "Decider":
+        from ..deciding.references import mapped_shape
         from ..deciding.search import LABELS, Search
         from ..inputs.arrays import load_array
-        from ..inputs.references import mapped_shape
 
         (height, width, _), (rows, columns, _) = mapped_shape(sensor, mapping), evidence.input_shape
         if height % rows or width % columns:

@@ -31,7 +31,7 @@ class GatedDecider(ExactDecider):
     """How fast a typical scene draws away from its nearest rival."""
 
     def set_gate(self, lit: ArrayLike) -> None:
-        """Only these sensor pixels are lit from the next frame on. The pipeline calls this, and so may your own loop."""
+        """Only these sensor pixels are lit from the next frame on. A run calls this, and so may your own loop."""
         mask = np.array(lit, order="C").ravel()
         if mask.dtype != bool or mask.size != self.sensor.pixels:
             raise InputError(f"a gate is one bool for each of the sensor's {self.sensor.pixels:,} pixels.")

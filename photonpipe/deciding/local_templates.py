@@ -60,7 +60,7 @@ class LocalTemplates(LocalEvidence):
         locations, inputs = grid.split(np.where(mapped, pixel_map.targets, 0))
         tile = templates.by_input
         light = (tile - self._dark_rate).clip(0)[inputs] * self._gains[locations, None]
-        rates = on_sensor(light + self._dark_rate, pixel_map)
+        rates = on_sensor(light + self._dark_rate, templates, pixel_map)
         mixer = make_mixer(self._shares, templates.classes, templates.log_weights, grid.locations)
         if is_homogeneous := len(templates.rates) == 2:
             target, reference = rates[:, self._is_target], rates[:, ~self._is_target]

@@ -1,5 +1,6 @@
 """Wald's sequential test between templates, by their exact likelihoods."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 from ..evidence.likelihood import Ratios, add_frame, by_pixel, make_ratios, pool_classes, update_drifts
 from ..evidence.templates import INDISTINCT_NATS, TemplatesLike, as_seen, make_templates, nearest_divergences
-from ..kernels import F64, I64, U16, U32, Bools, Held, bind, hold, kernel
+from ..kernels import F64, I64, U16, U32, Bools, Held, bind, hold, kernel, lean_kernel
 from ..pixelmap.mapping import PixelMap
 from ..sources.block import Sensor
 from ..stopping.goal import DEFAULT_MAX_FRAMES, make_goal
@@ -17,6 +18,8 @@ from ..stopping.lighting import telling_inputs
 from ..stopping.rule import Rule, make_rule, posterior, weigh
 from .exact import NO_EVENTS, guard_for
 from .gated import GatedDecider
+
+_ROUNDING_NATS = 1e-6
 
 
 class _Test(NamedTuple):
@@ -26,6 +29,21 @@ class _Test(NamedTuple):
     log_scores: F64
     rule: Rule
     threshold: float
+    least_lead: float
+    """No answer can pass the threshold until its class leads every other by this much."""
+
+
+@lean_kernel
+def _greatest_lead(test: _Test) -> float:
+    """A bound with no exponential: a class's score lies between its best template's with and without its share."""
+    top = leader_low = rival_low = -math.inf
+    for label in range(len(test.log_scores)):
+        high = low = -math.inf
+        for index in range(np.uint64(test.class_starts[label]), np.uint64(test.class_starts[label + 1])):
+            score = test.ratios.sums[index] + test.rule.log_priors[label]
+            high, low = max(high, score), max(low, score + test.log_weights[index])
+        top, leader_low, rival_low = max(top, high), max(leader_low, low), max(rival_low, min(leader_low, low))
+    return top - rival_low
 
 
 @kernel
@@ -35,10 +53,21 @@ def _classify(
     test, photons = held.value, 0
     for frame in range(start, stop):
         photons += add_frame(test.ratios, pixels, counts, offsets[frame], offsets[frame + 1])
-        pool_classes(test.ratios.sums, test.log_weights, test.class_starts, test.log_scores)
-        if weigh(test.rule, test.log_scores)[1] > test.threshold:
-            return frame + 1, photons, True
+        if _greatest_lead(test) >= test.least_lead:
+            pool_classes(test.ratios.sums, test.log_weights, test.class_starts, test.log_scores)
+            if weigh(test.rule, test.log_scores)[1] > test.threshold:
+                return frame + 1, photons, True
+    pool_classes(test.ratios.sums, test.log_weights, test.class_starts, test.log_scores)
     return stop, photons, False
+
+
+def _least_lead(rule: Rule, threshold: float) -> float:
+    """An answer's expected cost is at least its chance of error times the cost of the cheapest mistake."""
+    cheapest = rule.costs[~np.eye(len(rule.costs), dtype=bool)].min(initial=1)
+    if threshold == math.inf:
+        return math.inf
+    odds = cheapest * (1 + math.exp(threshold)) - 1
+    return math.log(odds) - _ROUNDING_NATS if odds > 0 else -math.inf
 
 
 class TemplateClassifier(GatedDecider):
@@ -94,10 +123,10 @@ class TemplateClassifier(GatedDecider):
         super()._prepare(sensor, pixel_map)
         templates = self.templates
         self.guard = guard_for(templates, sensor, pixel_map, active=self.active)
-        rates = by_pixel(templates.by_input, pixel_map)
+        rates = by_pixel(templates, pixel_map)
         ratios = make_ratios(rates, rates.mean(axis=1, keepdims=True), pixel_map, binary=sensor.binary)
-        scores = np.zeros(len(self.labels))
-        self._test = _Test(ratios, templates.log_weights, templates.class_starts, scores, self.rule, self.threshold)
+        pooling = templates.log_weights, templates.class_starts, np.zeros(len(self.labels))
+        self._test = _Test(ratios, *pooling, self.rule, self.threshold, _least_lead(self.rule, self.threshold))
         self._held = hold(self._test)
         self._classify = bind(_classify, self._held, *NO_EVENTS, 0, 0)
         self._answer()

@@ -1,5 +1,6 @@
 """Watching an untriggered stream: notice that a scene has appeared, classify it, and re-arm once it has gone."""
 
+import dataclasses
 import math
 from enum import Enum
 from typing import Any, NamedTuple
@@ -54,7 +55,7 @@ class _Onset(NamedTuple):
 class Watcher(ExactDecider):
     """Makes a classifier free-running. Every alarm gives one decision, whose frames count from the estimated onset.
 
-    `background` is the empty scene's photons a frame, as one number or as a picture of the classifier's shape.
+    `background` is the empty scene's counts a frame, dark ones too: one number, or a picture of the classifier's shape.
     On it, alarms come no more often than `false_alarms_per_frame`. A scene that goes before its class is sure gives
     a decision marked `truncated`. After a decision, `reset` leaves the watcher waiting for the scene to go.
     """
@@ -73,7 +74,7 @@ class Watcher(ExactDecider):
             raise InputError("a watcher goes round a classifier of templates or a network, and no other test.")
         if self._exact is None:
             lifts = self._background.rates.mean() * (np.array(_BRIGHTENINGS) - 1)[:, None, None, None]
-            self._scenes = make_templates(self._background.rates + lifts, ["scene"] * len(lifts))
+            self._scenes = _as_counted(self._background.rates + lifts)
         else:
             self._scenes = self._exact.templates
         self._rule = make_rule(1) if self._exact is None else self._exact.rule
@@ -147,7 +148,7 @@ class Watcher(ExactDecider):
 
     def _prepare(self, sensor: Sensor, pixel_map: PixelMap) -> None:
         scenes, count, visible = self._scenes, len(self._nats), self._nats >= _FAINTEST_NATS
-        rates, background = (by_pixel(part.by_input, pixel_map) for part in (scenes, self._background))
+        rates, background = (by_pixel(part, pixel_map) for part in (scenes, self._background))
         frames = max(_RING_FRAMES, int(min(_RING_NATS / self._nats[visible].min(), _RING_FLOATS / count)))
         events = max(_RING_EVENTS, 4 * sensor.pixels) if self._exact is None else 0
         hazard, alarm_log_odds = alarm_setting(self._false_alarms)
@@ -253,7 +254,12 @@ def _checked_background(background: ArrayLike, shape: Shape) -> Templates:
         raise InputError(f"the background is one number or a picture of the shape {shape[:2]}, not {rates.shape}.")
     if rates.min() < 1e-30:
         raise InputError("the background must be above zero in every pixel, or one dark count would raise an alarm.")
-    return make_templates(np.broadcast_to(np.atleast_3d(rates), (1, *shape)))
+    return _as_counted(np.broadcast_to(np.atleast_3d(rates), (1, *shape)))
+
+
+def _as_counted(rates: F64) -> Templates:
+    """One class, whose rates are all that the sensor counts."""
+    return dataclasses.replace(make_templates(rates, ["scene"] * len(rates)), has_dark_counts=True)
 
 
 def _visibility(scenes: Templates, background: Templates) -> F64:

@@ -8,7 +8,7 @@ import numpy as np
 from ..kernels import F32, F64, I64, U16, U32, Bools, lean_kernel
 from ..pixelmap.mapping import DROPPED, PixelMap
 from .rows import Rows, add_row, banded_rows
-from .templates import check_size
+from .templates import Templates, check_size
 
 NO_COUNTS = np.zeros(0, np.uint16)
 """What a kernel takes for the counts of a block that has one photon an event."""
@@ -16,8 +16,6 @@ NO_COUNTS = np.zeros(0, np.uint16)
 # Multiples of this add up exactly, so the order of a frame's events cannot change a decision.
 _QUANTUM = 2.0**-32
 _NEGLIGIBLE_NATS = 37.0
-_SHORT_ROW = 4
-"""On a large sensor, looking up a row this short costs several times what adding it does."""
 
 
 class Ratios(NamedTuple):
@@ -35,16 +33,20 @@ class Ratios(NamedTuple):
     sums: F64
 
 
-def on_sensor(rates: F64, pixel_map: PixelMap) -> F64:
-    """From the (pixels, n) rates of each pixel's input to its own: its share of that light, times its gain."""
+def on_sensor(rates: F64, templates: Templates, pixel_map: PixelMap) -> F64:
+    """From the (pixels, n) rates of each pixel's input to its own: its share of that light, times its gain.
+
+    The dark counts that a calibration measured are added, unless the templates hold some already.
+    """
     gains = np.where(pixel_map.response > 0, pixel_map.response, 1)[:, None] if pixel_map.calibrated else 1
-    return rates * gains / pixel_map.bin**2
+    lacks_dark = pixel_map.dark_per_frame.size and not (templates.estimated or templates.has_dark_counts)
+    return rates * gains / pixel_map.bin**2 + (pixel_map.dark_per_frame[:, None] if lacks_dark else 0)
 
 
-def by_pixel(by_input: F64, pixel_map: PixelMap) -> F64:
-    """(inputs, n) rates as (pixels, n)."""
-    check_size(by_input.shape[1], len(pixel_map.targets))
-    return on_sensor(by_input[pixel_map.targets], pixel_map)
+def by_pixel(templates: Templates, pixel_map: PixelMap) -> F64:
+    """The (pixels, templates) rates."""
+    check_size(len(templates.rates), len(pixel_map.targets))
+    return on_sensor(templates.by_input[pixel_map.targets], templates, pixel_map)
 
 
 def make_ratios(
@@ -87,18 +89,27 @@ def update_drifts(ratios: Ratios) -> None:
 @lean_kernel
 def add_frame(ratios: Ratios, pixels: U32, counts: U16, first: int, end: int) -> int:
     """Take in the frame that is events `first` to `end`. Gives the photons that counted."""
-    photons, templates = 0, np.uint64(ratios.excess.shape[1])
-    for event in range(np.uint64(first), np.uint64(end)):
-        pixel = pixels[event]
-        if ratios.used[pixel]:
-            count = int(counts[event]) if len(counts) else 1
-            if templates <= _SHORT_ROW:
-                for template in range(templates):
-                    weight = ratios.rows.weights[pixel * templates + template]
-                    ratios.sums[ratios.first_sums[pixel] + template] += float(count) * weight
-            else:
-                add_row(ratios.rows, pixel, float(count), ratios.sums)
+    photons, templates, weights = 0, np.uint64(ratios.excess.shape[1]), ratios.rows.weights
+    if templates == len(ratios.sums) == 2:  # The commonest case keeps its sums in registers.
+        one = other = 0.0
+        for event in range(np.uint64(first), np.uint64(end)):
+            pixel = np.uint64(pixels[event])
+            count = (int(counts[event]) if len(counts) else 1) * ratios.used[pixel]
+            one += float(count) * weights[pixel + pixel]
+            other += float(count) * weights[pixel + pixel + np.uint64(1)]
             photons += count
+        ratios.sums[0] += one
+        ratios.sums[1] += other
+    else:
+        for event in range(np.uint64(first), np.uint64(end)):
+            pixel = np.uint64(pixels[event])
+            if ratios.used[pixel]:
+                count = int(counts[event]) if len(counts) else 1
+                if templates == 1:  # Looking up so short a row would cost several times what adding it does.
+                    ratios.sums[ratios.first_sums[pixel]] += float(count) * weights[pixel]
+                else:
+                    add_row(ratios.rows, pixel, float(count), ratios.sums)
+                photons += count
     for index in range(len(ratios.sums)):
         ratios.sums[index] -= ratios.drifts[index]
     return photons

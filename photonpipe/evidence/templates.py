@@ -34,6 +34,8 @@ class Templates:
     """The rates were counted from recordings, so they carry noise of their own."""
     brightness: tuple[float, float] | None = None
     """The range of the factor by which the scene may outshine the rates, until `as_seen` has worked it in."""
+    has_dark_counts: bool = False
+    """A dark rate was added, so a calibration's must not be."""
 
     @property
     def input_shape(self) -> Shape:
@@ -120,7 +122,9 @@ def as_seen(templates: Templates, dark_rate: float) -> Templates:
             f"the template of {templates.labels[templates.classes[template]]} has a rate of zero at row {row}, column "
             f"{column}, where one dark count would rule it out for good. Give the sensor's dark rate (--dark-rate)."
         )
-    return replace(templates, rates=np.maximum(rates, _MIN_RATE), brightness=None)
+    return replace(
+        templates, rates=np.maximum(rates, _MIN_RATE), brightness=None, has_dark_counts=bool(np.any(dark_rate))
+    )
 
 
 def _over_brightness(templates: Templates, low: float, high: float) -> Templates:

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp, softmax
 from scipy.stats import binom
-from support.likelihoods import draw, log_likelihoods, spot
+from support.likelihoods import draw, log_likelihoods, pixel_log_likelihoods, spot
 
 import photonpipe
 from photonpipe.errors import InputError
+from photonpipe.pixelmap.calibration import Calibration
 from photonpipe.pixelmap.mapping import Mapping
 from photonpipe.sources.block import Sensor
 
@@ -78,6 +79,30 @@ def test_costs_choose_the_answer_of_least_expected_cost():
         assert label == (posterior @ costs).argmin()
         overruled += label != posterior.argmax()
     assert overruled
+
+
+@given(seed=st.integers(0, 1 << 30), cheapest=st.sampled_from([0, 0.2, 1]))
+def test_with_costs_and_mixtures_it_stops_once_the_expected_cost_is_low_enough(seed, cheapest):
+    random = np.random.default_rng(seed)
+    rates, costs = random.uniform(0.05, 0.15, (6, 3, 3)), np.array([[0, cheapest, 1], [2 - cheapest, 0, 1], [1, 1, 0]])
+    frames = draw(random, rates[0], 2000)
+    risks = softmax(logsumexp(log_likelihoods(frames, rates).reshape(-1, 3, 2), axis=2), axis=1) @ costs
+    last = np.argmax(risks.min(axis=1) < 0.02)
+    decision = from_templates(rates, labels=list("aabbcc"), costs=7 * costs, error=0.02).push(frames)
+    assert (decision.label, decision.frames) == (risks[last].argmin(), last + 1)
+
+
+def test_a_calibration_gives_each_pixel_its_gain_and_its_dark_counts():
+    random = np.random.default_rng(7)
+    rates, gain, dark = random.uniform(0.02, 0.1, (2, 3, 3)), *random.uniform(0.3, 1, (2, 3, 3)) * [[[2]], [[0.1]]]
+    bad = np.eye(3, dtype=bool)
+    frames = draw(random, rates[0] * gain + dark, 50)
+    for dark_rate, seen in (0, rates * gain + dark), (0.05, (rates + 0.05) * gain):
+        classifier = from_templates(rates, exposure_frames=50, dark_rate=dark_rate)
+        classifier.attach(Sensor(name="chip", height=3, width=3), Mapping(calibration=Calibration(bad, gain, dark)))
+        classifier.push(frames | bad)
+        expected = softmax(pixel_log_likelihoods(frames, seen)[:, :, ~bad].sum(axis=(0, 2)))
+        assert np.exp(classifier.evidence()[0]) == pytest.approx(expected, abs=1e-5)
 
 
 def test_errors_keep_walds_bound_in_half_the_best_fixed_exposure(tmp_path):

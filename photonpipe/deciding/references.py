@@ -12,16 +12,16 @@ import numpy as np
 
 from ..errors import InputError
 from ..evidence.templates import Templates, as_rates, make_templates
+from ..inputs.arrays import load_array
+from ..inputs.damage import reading
+from ..inputs.images import IMAGE_SUFFIXES, read_image
+from ..inputs.scenes import load_scenes
 from ..kernels import F64, U8
 from ..pixelmap.mapping import DROPPED, Mapping, build_pixel_map, parse_region
 from ..sources.block import UNKNOWN, Sensor, Shape
 from ..sources.events import check_block
 from ..sources.registry import open as open_source
 from ..stopping.goal import check_range
-from .arrays import load_array
-from .damage import reading
-from .images import IMAGE_SUFFIXES, read_image
-from .scenes import load_scenes
 
 BLACK_SHARE = 0.03
 _ANY_WHITE_RATE = 1e-6, 10.0
