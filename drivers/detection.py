@@ -1,7 +1,8 @@
 """Which format a file has. Only a magic number, a name or a sidecar settles that, and never a size alone."""
 
 from contextlib import closing, suppress
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 
 from photonpipe.errors import InputError
@@ -15,7 +16,7 @@ def find_format(path: Path, name: str | None = None) -> tuple[str, Format]:
         raise InputError(f"{path}: there is no such file or folder. Check the path.")
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path}: the file is empty. Copy or record it again.")
-    entries = entry_points(group="photonpipe.formats")
+    entries = _entries()
     names = sorted(entries.names)
     if name is not None:
         if name not in names:
@@ -35,6 +36,11 @@ def find_format(path: Path, name: str | None = None) -> tuple[str, Format]:
         raise InputError(f"{path}: {subject} fit {fitting[0]}, but that is no proof. Name the layout with --format.")
     choices = f"{'both ' * (len(fitting) == 2)}{', '.join(fitting[:-1])} and {fitting[-1]}"
     raise InputError(f"{path}: {subject} fit {choices}. Choose one with --format.")
+
+
+@cache
+def _entries() -> EntryPoints:
+    return entry_points(group="photonpipe.formats")
 
 
 def _match(format: Format, path: Path) -> Match:

@@ -1,6 +1,7 @@
 """A reader's frames as a source: cut into trials, labelled, and skipped after a stop."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -86,9 +87,10 @@ class FileSource(Source):
 
     def _pass_over(self, trial_end: int) -> Block:
         start = self._position
-        if (ahead := self._ahead) is not None and ahead.exception() is None:
-            self._decoded += len(ahead.result()[0]) - 1
-        self._ahead = None
+        ahead, self._ahead = self._ahead, None
+        if ahead is not None:
+            with suppress(EOFError):  # Any other error has ended the reader, which would then pass for a shorter file.
+                self._decoded += len(ahead.result()[0]) - 1
         end = self._reader.skip(max(start, self._decoded), trial_end)
         if end < trial_end:
             self._frames = end

@@ -81,6 +81,7 @@ def _count_frames(reader: FrameReader, path: Path, layout: Format, options: dict
         with closing(open_format(path, layout, options)) as second:
             assert isinstance(second, FrameReader)
             reader.sensor = replace(reader.sensor, frames=second.skip(0, 1 << 62))
+            reader.cut_short = second.cut_short
     return reader.sensor.frames or 0
 
 

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from photonpipe.errors import InputError
 from photonpipe.inputs.hdf5 import hdf5_errors, open_hdf5
 
-from .format import Format, Match
+from .format import Format, Match, warn
 from .raw_frames import piece_frames
 from .stacks import SLAB_BYTES, SlabReader, stack_sensor
 
@@ -27,11 +28,25 @@ def _find_stack(file: h5py.File, path: Path, name: str | None) -> h5py.Dataset:
     return file[names[0]]
 
 
+def _written_frames(stack: h5py.Dataset, frames: int) -> int:
+    """Up to the last frame that was stored. HDF5 reads the room left by an aborted acquisition as darkness."""
+    if not stack.id.get_storage_size():
+        return 0
+    if not stack.chunks or stack.ndim == 2:
+        return frames
+    starts: set[int] = set()
+    stack.id.chunk_iter(lambda chunk: starts.add(chunk.chunk_offset[0]))
+    return min(frames, max(starts) + int(stack.chunks[0]))
+
+
 def _open(path: Path, *, dataset: str | None = None) -> SlabReader:
     with ExitStack() as on_error, hdf5_errors(path):
         file = on_error.enter_context(open_hdf5(path))
         stack = _find_stack(file, path, dataset)
         sensor = stack_sensor(path, stack.shape, stack.dtype)
+        promised = sensor.frames or 0
+        if not (frames := _written_frames(stack, promised)):
+            raise InputError(f"{path}: no frame was ever written to {stack.name}. Record it again.")
         frame_bytes = sensor.pixels * stack.dtype.itemsize
         # Whole chunks are fetched, so that none is decompressed twice.
         chunk_frames = stack.chunks[0] if stack.chunks else 1
@@ -44,7 +59,12 @@ def _open(path: Path, *, dataset: str | None = None) -> SlabReader:
             frames: NDArray[Any] = stack[()][None] if is_single else stack[start:stop]
         return frames
 
-    return SlabReader(sensor, min(slab_frames, max(1, 2 * SLAB_BYTES // frame_bytes)), fetch, file.close)
+    slab_frames = min(slab_frames, max(1, 2 * SLAB_BYTES // frame_bytes))
+    reader = SlabReader(replace(sensor, frames=frames), slab_frames, fetch, file.close)
+    reader.cut_short = frames < promised
+    if reader.cut_short:
+        warn(path, f"it is cut short: the last {promised - frames:,} of its {promised:,} frames were never written.")
+    return reader
 
 
 def _recognise(path: Path) -> Match:

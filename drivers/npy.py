@@ -12,7 +12,7 @@ from photonpipe.errors import InputError
 from photonpipe.inputs.damage import reading
 
 from .format import Format, FrameReader, Match, starts_with
-from .raw_frames import cannot_be_packed_bits, read_exactly
+from .raw_frames import read_exactly
 from .stacks import SLAB_BYTES, SlabReader, open_contiguous_stack, stack_sensor
 
 _SAMPLE_BYTES = 1 << 20
@@ -44,14 +44,14 @@ def may_be_packed(path: Path) -> bool:
     sensor = stack_sensor(path, header.shape, header.dtype)
     if header.fortran_order:
         _check_whole(path, header)
-        return not cannot_be_packed_bits(_by_rows(fortran_frames(path, header, 0, _sample_frames(header))))
+        return not _cannot_be_packed_bits(fortran_frames(path, header, 0, _sample_frames(header)))
     present = (path.stat().st_size - header.offset) // sensor.pixels
     count = min(present, _sample_frames(header))
     starts = np.unique(np.linspace(0, present - count, 4).astype(np.int64)).tolist()
     parts = [
         np.fromfile(path, np.uint8, count * sensor.pixels, offset=header.offset + n * sensor.pixels) for n in starts
     ]
-    return not count or not cannot_be_packed_bits(_by_rows(np.concatenate(parts).reshape(-1, *header.shape[1:])))
+    return not count or not _cannot_be_packed_bits(np.concatenate(parts).reshape(-1, *header.shape[1:]))
 
 
 def fortran_frames(path: Path, header: Header, start: int, stop: int) -> NDArray[Any]:
@@ -85,8 +85,14 @@ def _sample_frames(header: Header) -> int:
     return min(header.shape[0], max(1, _SAMPLE_BYTES // math.prod(header.shape[1:])))
 
 
-def _by_rows(frames: NDArray[Any]) -> NDArray[Any]:
-    return frames.reshape(*frames.shape[:2], -1)
+def _cannot_be_packed_bits(frames: NDArray[Any]) -> bool:
+    """Whether the bytes leave their high bits dark, as counts do and eight neighbouring pixels cannot.
+
+    Packed bits would light only the lowest k bits of n bytes with a chance of (k / 8)^n.
+    """
+    lit = np.bitwise_or.reduce(frames, axis=0).reshape(frames.shape[1], -1)
+    chance = (int(lit.max()).bit_length() / 8) ** np.count_nonzero(lit)
+    return bool(chance < 1e-6 and np.count_nonzero(lit.any(axis=0)) > 1)
 
 
 def _check_whole(path: Path, header: Header) -> None:

@@ -17,7 +17,7 @@ from photonpipe.limits import MAX_PIXELS
 from photonpipe.sources.block import Sensor
 
 from .format import Format, Match
-from .time_tags import TagReader, Tags
+from .time_tags import TagReader, Tags, joined
 
 _PIECE_TAGS = 1 << 16
 _MARKER, _UNLISTED = MAX_PIXELS, MAX_PIXELS + 1
@@ -60,7 +60,7 @@ class PhotonHdf5Reader(TagReader):
                     heads[stream] = rest
                 else:
                     del heads[stream]
-            yield np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+            yield joined(parts)
 
     def close(self) -> None:
         self._file.close()
@@ -85,7 +85,7 @@ class PhotonHdf5Reader(TagReader):
                 yield ticks, pixels
 
     def _place_detectors(self) -> tuple[int, int]:
-        """On the grid of their positions where each has its own, and otherwise in one row. Gives the height and width."""
+        """On the grid of their positions where each has its own, and otherwise in one row. Gives height and width."""
         setup, spots = self._file.get("setup/detectors", {}), self._spots
         ids = _small_integers(setup["id"], self._path).ravel().tolist() if "id" in setup else None
         owners: list[tuple[int | None, int]]

@@ -25,7 +25,7 @@ def _list_photons(
     """Keep the photons of `width` channels from `lowest` on. Gives how many those are, and how many of all channels."""
     found = photons = 0
     for index in range(len(records)):
-        channel = np.int64(records[index]["channel"])
+        channel = int(records[index]["channel"])
         ticks[found], pixels[found] = np.int64(records[index]["time"]) + shift, channel - lowest
         found += (channel >= lowest) & (channel < lowest + width)
         photons += channel >= 0
@@ -35,9 +35,7 @@ def _list_photons(
 class PointReader(TagReader):
     def __init__(self, records: Records, frame_period_s: float | None, channel: int | None) -> None:
         self._records, self._lowest = records, channel or 0
-        width = 1
-        if channel is None:
-            width += max((int(piece["channel"].max(initial=0)) for piece, _ in records.pieces()), default=0)
+        width = records.channels() if channel is None else 1
         sensor = Sensor(name=str(records.path), height=1, width=width, binary=False, frame_period_s=frame_period_s)
         super().__init__(sensor, records.tick_s)
         self.cut_short = records.cut_short

@@ -11,14 +11,22 @@ from numpy.typing import NDArray
 
 from photonpipe.errors import InputError
 from photonpipe.inputs.damage import reading
+from photonpipe.kernels import U32, lean_kernel
 
 from .format import starts_with, warn
 
 MAGIC = b"PQTTTR\0\0"
-PIECE_RECORDS = 1 << 15
+PIECE_RECORDS = 1 << 16
 
 # Without a handler, ptufile's remarks on harmless oddities in a header would reach the terminal.
 logging.getLogger("ptufile").addHandler(logging.NullHandler())
+
+
+@lean_kernel
+def _keep_one_of_each_kind(raw: U32, examples: U32) -> None:
+    """In every type of record, the top byte says whether it is a photon, and of which channel."""
+    for word in raw:
+        examples[word >> 24] = word
 
 
 class Records:
@@ -43,11 +51,8 @@ class Records:
 
         ptufile counts the timer's overflows from the start of each piece, so pieces overlap to hand the time on.
         """
-        raw = np.fromfile(
-            self.path, "<u4", min(count, self.count - first), offset=self.header.record_offset + 4 * first
-        )
         with reading(self.path, "PTU"):
-            records = self.header.decode_records(raw)
+            records = self.header.decode_records(self._raw(first, count))
             return records, 0 if first_tick is None else first_tick - int(records["time"][0])
 
     def pieces(self) -> Iterator[tuple[NDArray[Any], int]]:
@@ -58,3 +63,15 @@ class Records:
             records, shift = self.decode(start - overlap, PIECE_RECORDS + overlap, last_tick)
             last_tick = shift + int(records["time"][-1])
             yield records[overlap:], shift
+
+    def channels(self) -> int:
+        """One more than the highest channel that has a photon. A header also lists those that are not in use."""
+        examples = np.zeros(256, np.uint32)
+        for start in range(0, self.count, 8 * PIECE_RECORDS):
+            _keep_one_of_each_kind(self._raw(start, 8 * PIECE_RECORDS), examples)
+        with reading(self.path, "PTU"):
+            return int(self.header.decode_records(examples)["channel"].max(initial=0)) + 1
+
+    def _raw(self, first: int, count: int) -> U32:
+        offset = self.header.record_offset + 4 * first
+        return np.fromfile(self.path, "<u4", min(count, self.count - first), offset=offset)

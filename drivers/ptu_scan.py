@@ -77,6 +77,12 @@ def find_geometry(records: Records) -> Geometry | None:
 
 
 @lean_kernel
+def _time(record: Any) -> int:
+    """Signed, since numba makes a float of an unsigned and a signed integer."""
+    return int(np.int64(record["time"]))
+
+
+@lean_kernel
 def _column(elapsed: int, line_ticks: int, row: int, scan: Geometry) -> int:
     """floor(width * x), or -1 outside the line. x is the share of the line's time that has passed, counted from the
     other end on a line that runs back, and for a resonant mirror 1/2 + sin((2x - 1) * swing) / (2 sin swing)."""
@@ -105,14 +111,14 @@ def _place_lines(
             state[_PHOTONS] += opened < 0 and records[index]["channel"] >= 0
             continue
         if opened >= 0 and marker & (scan.stop_mask | scan.start_mask):
-            start, row = np.int64(records[opened]["time"]), state[_ROW]
-            line_ticks = scan.pixel_ticks * scan.width or np.int64(records[index]["time"]) - start
+            start, row = _time(records[opened]), state[_ROW]
+            line_ticks = scan.pixel_ticks * scan.width or _time(records[index]) - start
             for record in records[opened:index]:
                 if record["channel"] >= 0:
                     state[_PHOTONS] += 1
-                    column = _column(np.int64(record["time"]) - start, line_ticks, row, scan)
+                    column = _column(_time(record) - start, line_ticks, row, scan)
                     if column >= 0 and 0 <= row < scan.height and (channel < 0 or channel == record["channel"]):
-                        frames[found], ticks[found] = state[_FRAME], np.int64(record["time"]) + shift
+                        frames[found], ticks[found] = state[_FRAME], _time(record) + shift
                         pixels[found] = row * scan.width + column
                         found += 1
             opened, state[_ROW] = -1, row + 1
@@ -157,7 +163,7 @@ class ScanReader(TagReader):
             size = size if resume else 2 * size
             if size > MAX_BLOCK_EVENTS:
                 raise InputError(f"{self.sensor.name}: the line at record {first:,} never ends. Check ImgHdr_LineStop.")
-        self.unplaced = int(state[_PHOTONS]) + np.count_nonzero(piece["channel"][resume + 1 :] >= 0) - placed
+        self.unplaced = int(state[_PHOTONS] + np.count_nonzero(piece["channel"][resume + 1 :] >= 0)) - placed
         self._end_tick = shift + int(piece["time"][-1])
         is_whole = state[_ROW] >= self._scan.height
         self.last_tick = int(state[_FRAME]) + int(is_whole) - 1 if self._by_scan else self._end_tick

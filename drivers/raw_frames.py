@@ -111,13 +111,3 @@ def read_exactly(file: FileIO, offset: int, buffer: NDArray[Any]) -> None:
         if not (count := file.readinto(rest)):
             raise InputError(f"{file.name}: the file shrank while it was read. Wait until it is written.")
         rest = rest[count:]
-
-
-def cannot_be_packed_bits(data: U8) -> bool:
-    """Whether (frames, rows, bytes) leave their high bits dark, as counts do and eight neighbouring pixels cannot.
-
-    Packed bits would light only the lowest k bits of n bytes with a chance of (k / 8)^n.
-    """
-    lit = np.bitwise_or.reduce(data, axis=0)
-    chance = (int(lit.max()).bit_length() / 8) ** np.count_nonzero(lit)
-    return bool(chance < 1e-6 and np.count_nonzero(lit.any(axis=0)) > 1)

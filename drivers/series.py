@@ -37,11 +37,14 @@ def series_files(path: Path, suffix: str, prefix: str = ".*?") -> list[Member]:
     return sorted(Member(int(match[2]), file) for match, file in found)
 
 
-def join_series(members: Sequence[Member], contents: Sequence[Contents]) -> tuple[list[Run], bool]:
+def join_series(
+    members: Sequence[Member], contents: Sequence[Contents], full_frames: int = 0
+) -> tuple[list[Run], bool]:
     """Number the frames across the files, and say whether the last is cut short.
 
     A missing file, or a cut one before the last, leaves a gap up to the length of the longest file. So later frames
-    keep their numbers, and later trials their labels.
+    keep their numbers, and later trials their labels. Where that length is the `full_frames` that the camera's software
+    puts in a file, a cut shows even if it falls between two frames.
     """
     lengths = [sum(run.frames for run in each.runs) for each in contents]
     usual, first_frame, joined = max(lengths), 0, []
@@ -52,6 +55,9 @@ def join_series(members: Sequence[Member], contents: Sequence[Contents]) -> tupl
         if usual and (spare_bytes or not frames):
             rest = f"a frame of which only {spare_bytes:,} bytes are there is missing" if spare_bytes else "it is empty"
             warn(member.path, f"it is cut short after {frames:,} whole frames: {rest}.")
+        elif frames < usual == full_frames and member is not members[-1]:
+            warn(member.path, f"it is cut short: {usual - frames:,} of its {usual:,} frames are missing.")
+            frames = usual
         first_frame += max(usual, frames + 1) if spare_bytes else frames or usual
     return joined, bool(contents[-1].spare_bytes or not lengths[-1])
 

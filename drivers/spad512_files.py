@@ -10,7 +10,7 @@ from photonpipe.errors import InputError
 from photonpipe.sources.block import Sensor
 
 from .format import Format, Match
-from .raw_frames import RawFrames, Run, cannot_be_packed_bits
+from .raw_frames import RawFrames, Run
 from .series import Contents, Member, join_series, series_files, whole_frames
 from .spad512_layout import decode_frames, frame_bytes
 from .spad512_sparse import is_sparse
@@ -32,17 +32,20 @@ def _format(height: int, description: str) -> Format:
             heights = _heights(members)
             if height not in heights:
                 return Match.NO
-            return Match.CERTAIN if len(heights) == 1 and (is_saved or not _may_be_deep(first)) else Match.POSSIBLE
+            return Match.CERTAIN if len(heights) == 1 else Match.POSSIBLE
         fits = first.suffix.lower() == ".bin" and first.stat().st_size % frame_bytes(height, height, 1) == 0
         return Match.POSSIBLE if fits else Match.NO
 
-    def open_files(path: Path, *, bits: int = 1, width: int = height) -> RawFrames:
+    def open_files(path: Path, *, bits: int | None = None, width: int = height) -> RawFrames:
+        if bits is None and path.is_file() and _is_dump(path) and _may_be_deep(path):
+            raise InputError(f"{path}: it may hold counts, or binary frames. Give its depth with --set bits=N.")
+        bits = 1 if bits is None else bits
         if bits not in (1, 4, *range(6, 13)):
             raise InputError(f"{path}: bits must be 1, 4 or 6 to 12, not {bits}.")
         if not height // 128 <= width <= height or width.bit_count() != 1:
             raise InputError(f"{path}: width must be a power of two from {height // 128} to {height}, not {width}.")
         members, size = series_files(path, ".bin", "RAW"), frame_bytes(height, width, bits)
-        runs, cut_short = join_series(members, [_contents(member.path, size) for member in members])
+        runs, cut_short = join_series(members, [_contents(member.path, size) for member in members], _MOST_SAVED_FRAMES)
         sensor = Sensor(name=str(path), height=height, width=width, binary=bits == 1)
         decode = partial(decode_frames, height=height, width=width, bits=bits)
         return RawFrames(sensor, runs, size, decode, cut_short=cut_short)
@@ -108,11 +111,12 @@ def _repeats_like_alpha(path: Path) -> bool:
 
 
 def _may_be_deep(path: Path) -> bool:
-    """Whether a dump looks like counts of several bits. Every second byte is the high one of a 16-bit count."""
+    """Whether a dump looks like counts, which use some of 16 bits far more than others. Packed pixels use all alike."""
     size = frame_bytes(512, 512, 8)
     if path.stat().st_size % size >= _SMALL or path.stat().st_size < size:
         return False
-    return cannot_be_packed_bits(np.fromfile(path, np.uint8, size)[1::2].reshape(1, 512, -1))
+    ones = np.unpackbits(np.fromfile(path, np.uint8, size)).reshape(-1, 16).sum(axis=0)
+    return bool(ones.min() < ones.max() / 2 - 3 * ones.max() ** 0.5)
 
 
 DENSE = _format(512, "Pi Imaging SPAD512, dense frames")

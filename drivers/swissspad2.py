@@ -14,6 +14,7 @@ from .raw_frames import RawFrames
 from .series import join_series, series_files, whole_frames
 
 _WIDTH = 512
+_FILE_BYTES = 8 << 20
 
 
 def _full_array_table() -> U32:
@@ -32,7 +33,8 @@ def _format(height: int, description: str) -> Format:
 
     def open_files(path: Path) -> RawFrames:
         members = series_files(path, ".bin")
-        runs, cut_short = join_series(members, [whole_frames(member.path, frame_bytes) for member in members])
+        contents = [whole_frames(member.path, frame_bytes) for member in members]
+        runs, cut_short = join_series(members, contents, _FILE_BYTES // frame_bytes)
         scan = partial(packed_events, table=_full_array_table() if height == 512 else None)
         sensor = Sensor(name=str(path), height=height, width=_WIDTH)
         return RawFrames(sensor, runs, frame_bytes, lambda data: (*scan(data), None), cut_short=cut_short)

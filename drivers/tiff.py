@@ -73,6 +73,8 @@ def _by_pages(file: tifffile.TiffFile, path: Path, promised: int) -> SlabReader:
     if not whole:
         raise InputError(f"{path}: it holds no whole frame. Copy it again.")
     shape = (*first.shape[1:], first.shape[0]) if first.axes == "SYX" else first.shape
+    # Where a description vouches that the pages are alike, tifffile need not parse each one's tags.
+    file.pages.useframes = promised >= pages
 
     def fetch(start: int, stop: int) -> NDArray[Any]:
         frame = _page(file, start)

@@ -17,6 +17,7 @@ from .format import Events, FrameReader, Progress, Totals, warn
 
 MAX_FRAMES = 1 << 44
 _BLOCK_FRAMES = 1 << 16
+_BATCH_TAGS = 1 << 13
 
 Tags = tuple[I64, U32]
 """The time in ticks, and the pixel, of each photon. The arrays are handed over for good."""
@@ -33,14 +34,14 @@ def _to_frames(ticks: I64, origin: int, ticks_per_frame: float) -> tuple[int, in
     """ticks = floor((ticks - origin) / ticks_per_frame), held within -1 to MAX_FRAMES. Gives the least and the most."""
     least, most = MAX_FRAMES, -1
     for index in range(len(ticks)):
-        frame = np.int64(min(max(np.floor((ticks[index] - origin) / ticks_per_frame), -1.0), float(MAX_FRAMES)))
+        frame = int(min(max(np.floor((ticks[index] - origin) / ticks_per_frame), -1.0), float(MAX_FRAMES)))
         ticks[index], least, most = frame, min(least, frame), max(most, frame)
     return least, most
 
 
 @lean_kernel
 def _find_offsets(frames: I64, start: int, offsets: U32) -> None:
-    """offsets[i] = how many of the sorted frames lie before start + i. It begins as zeros, and has room for them all."""
+    """offsets[i] = how many of the sorted frames lie before start + i. It begins as zeros, with room for them all."""
     for index in range(len(frames)):
         offsets[np.uint64(frames[index] - start + 1)] = index + 1
     highest = np.uint32(0)
@@ -119,7 +120,7 @@ class TagReader(FrameReader):
 
     def _batches(self) -> Iterator[_Batch]:
         """The tags with frames for times. The last batch is empty, and its `earliest` is the number of frames."""
-        tags, opening, origin = (each for each in self.tags() if len(each[0])), [], 0
+        tags, opening, origin = _gathered(self.tags()), list[Tags](), 0
         if not self.starts_at_zero:
             while sum(len(ticks) for ticks, _ in opening) < self.lookahead_tags and (more := next(tags, None)):
                 opening.append(more)
@@ -130,7 +131,7 @@ class TagReader(FrameReader):
             frames = max(frames, latest + 1)
             self._check_frames(frames)
             yield _Batch(*more, earliest)
-        yield _Batch(np.zeros(0, np.int64), np.zeros(0, np.uint32), self._final_count(frames, origin))
+        yield _empty_batch(self._final_count(frames, origin))
 
     def _final_count(self, lit_frames: int, origin: int) -> int:
         """The file's frames, given those up to its last photon."""
@@ -138,10 +139,11 @@ class TagReader(FrameReader):
 
     def _sorted_batches(self) -> Iterator[tuple[I64, U32, int]]:
         """Tags in the order of their frames, and the number of frames that are complete with them."""
-        batches, ahead, waiting = self._batches(), deque[_Batch](), list[Tags]()
+        # The empty batch at the head lets a file with no photon give its dark frames.
+        batches, ahead, waiting = self._batches(), deque([_empty_batch(0)]), list[Tags]()
         complete = late = 0
         while True:
-            while sum(len(each.frames) for each in ahead) - len(ahead[0].frames if ahead else ()) < self.lookahead_tags:
+            while sum(len(each.frames) for each in ahead) - len(ahead[0].frames) < self.lookahead_tags:
                 if (batch := next(batches, None)) is None:
                     break
                 if batch.earliest < complete and len(batch.frames):
@@ -176,8 +178,32 @@ def trimmed(ticks: I64, pixels: U32, found: int) -> Tags:
     return ticks[:found], pixels[:found]
 
 
+def joined(parts: list[Tags]) -> Tags:
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def _empty_batch(earliest: int) -> _Batch:
+    return _Batch(np.zeros(0, np.int64), np.zeros(0, np.uint32), earliest)
+
+
+def _gathered(pieces: Iterator[Tags]) -> Iterator[Tags]:
+    """Small pieces joined, so that the batches read ahead stay few however rare photons are in the file."""
+    parts, count = list[Tags](), 0
+    for piece in pieces:
+        if len(piece[0]):
+            parts.append(piece)
+            count += len(piece[0])
+        if count >= _BATCH_TAGS:
+            yield joined(parts)
+            parts, count = [], 0
+    if parts:
+        yield joined(parts)
+
+
 def _merged(parts: list[Tags]) -> Tags:
-    frames, pixels = np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    frames, pixels = joined(parts)
     if (frames[1:] < frames[:-1]).any():
         order = frames.argsort(kind="stable")
         return frames[order], pixels[order]

@@ -34,4 +34,4 @@ def to_bytes(values: NDArray[np.number], white: int, path: str | os.PathLike[str
     """Scale 0 to `white` onto 0 to 255."""
     if not 0 <= values.min() <= values.max() <= white:
         raise InputError(f"{path}: its values run from {values.min()} to {values.max()}. Scale them to 0 to {white}.")
-    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    return np.asarray(np.rint(values * np.float32(255 / white)), np.uint8)

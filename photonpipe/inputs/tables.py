@@ -23,6 +23,9 @@ from .text import read_text
 FilePath = str | os.PathLike[str]
 
 _LABEL_HEADER = re.compile(r"((true|ground)[ _]?)?(label|truth|class|digit|target|category)s?([ _]?(name|id))?|y")
+_PRIOR_HEADER = re.compile(r"prior|probability|weight|share|frequency|count|p")
+# A spreadsheet's #N/A or #DIV/0! is no comment: dropping its row would shift those below.
+_COMMENT = re.compile(r"sep=|#(?!N/A|[A-Z/0]+[!?])")
 _MARKS = {"-1": NOTHING, "nothing": NOTHING, "-2": UNKNOWN, "?": UNKNOWN}
 
 
@@ -44,7 +47,7 @@ def read_labels(path: FilePath) -> Labels:
         return labels_from_array(load_array(path), path)
     rows = _read_rows(path)
     for header, row in enumerate(rows[:10]):
-        if columns := [index for index, cell in enumerate(row.cells) if _LABEL_HEADER.fullmatch(cell.casefold())]:
+        if columns := _headed(row, _LABEL_HEADER):
             if len(columns) > 1:
                 raise InputError(f"{path}, line {row.line}: several columns may hold the labels. Keep only one.")
             # Further down a plain list, such a word is a class like any other.
@@ -82,7 +85,8 @@ def class_indices(names: Sequence[str], labels: Sequence[str], where: FilePath) 
         positions = {spell(label): index for index, label in enumerate(known)}
         if all(spell(name) in positions for name in names):
             return np.array([positions[spell(name)] for name in names], np.int64)
-    stranger = next(name for name in names if _folded(name) not in map(_folded, labels))
+    unnamed = [name for name in names if _folded(name) not in map(_folded, labels)]
+    stranger = next((name for name in unnamed if name not in numbers), unnamed[0])
     shown = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
     raise InputError(f"{where}: there is no class {stranger!r}. Use the names {shown}, or their numbers from 0.")
 
@@ -92,6 +96,12 @@ def read_priors(path: FilePath, labels: Sequence[str]) -> NDArray[np.float64]:
     if Path(path).suffix.lower() == ".npy":
         return _checked_array(path, (len(labels),))
     rows = _read_rows(path)
+    names, values = _headed(rows[0], _LABEL_HEADER), _headed(rows[0], _PRIOR_HEADER)
+    if len(names) == len(values) == 1 and not _names_all(rows[0], labels):
+        rows = [_Row(line, [cells[n] for n in names + values if n < len(cells)] or cells) for line, cells in rows]
+    elif sum(row.cells[0] == "0" and len(row.cells) == 2 for row in rows) > 1:
+        # No class is named twice, so this is one column, split at its decimal commas.
+        rows = [_Row(row.line, [",".join(row.cells)]) for row in rows]
     if len(rows[-1].cells) == len(labels) and (len(rows) == 1 or (len(rows) == 2 and _names_all(rows[0], labels))):
         order = _order(rows[0].cells, labels, path) if len(rows) == 2 else slice(None)
         return _numbers(rows[-1], path)[order]
@@ -121,7 +131,7 @@ def read_costs(path: FilePath, labels: Sequence[str]) -> NDArray[np.float64]:
 def _read_rows(path: FilePath) -> list[_Row]:
     """The rows that hold anything, less comments and the empty cells at their ends."""
     lines = read_text(path).split("\n")
-    numbered = [(n, line) for n, line in enumerate(lines, 1) if line.strip() and not line.startswith(("#", "sep="))]
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if line.strip() and not _COMMENT.match(line)]
     last_line = numbered[-1][1] if numbered else ""
     delimiter = next((mark for mark in "\t;|" if mark in last_line.strip()), ";" if ";" in last_line else ",")
     rows = []
@@ -138,14 +148,31 @@ def _read_rows(path: FilePath) -> list[_Row]:
             rows.append(_Row(number, cells))
     if not rows:
         raise InputError(f"{path}: the file is empty. Check the path.")
-    return rows
+    _check_points(rows, path)
+    filled = {index for row in rows for index, cell in enumerate(row.cells) if cell}
+    return [_Row(line, [cell for index, cell in enumerate(cells) if index in filled]) for line, cells in rows]
+
+
+def _check_points(rows: list[_Row], path: FilePath) -> None:
+    """Beside decimal commas, 1.200 may be a little over one or twelve hundred."""
+    if any("," in cell and _is_number(cell) for row in rows for cell in row.cells):
+        for line, cell in ((row.line, cell) for row in rows for cell in row.cells):
+            if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell):
+                raise InputError(f"{path}, line {line}: {cell!r} is ambiguous. Write numbers with no thousands mark.")
+
+
+def _headed(row: _Row, header: re.Pattern[str]) -> list[int]:
+    return [index for index, cell in enumerate(row.cells) if header.fullmatch(cell.casefold())]
 
 
 def _body(rows: list[_Row], classes: int, path: FilePath) -> list[_Row]:
     """A row for each class, below any title and header."""
-    body = rows[next((index for index, row in enumerate(rows) if _is_number(row.cells[-1])), 0) :]
+    body = rows[next((index for index, row in enumerate(rows) if _is_number(row.cells[-1].replace(",", "."))), 0) :]
     if len(body) != classes:
-        raise InputError(f"{path}: it has {len(body)} rows of numbers, for {classes} classes. Give each class a row.")
+        raise InputError(
+            f"{path}: its numbers start on line {body[0].line} and fill {len(body)} rows, for {classes} classes. "
+            "Give each class a row that ends in a number."
+        )
     return body
 
 
