@@ -79,7 +79,7 @@ def guard_row(side: int, frames: int) -> Row:
     rng, sensor = np.random.default_rng(0), Sensor(name="flat", height=side, width=side)
     lit = (np.packbits(rng.random((frames, side * side), "f4") < 0.002, axis=1) for _ in range(20_000_000 // side**2))
     blocks = [Block(0, 0, *decode_frames(packed, side, side, 1)) for packed, _ in zip(lit, range(2000), strict=False)]
-    blocks *= 8  # Long enough for the guard to rest between its windows, as it does in a run.
+    blocks *= 32  # Long enough for the guard to rest between its windows, as it does in a run.
     guard = Guard(sensor, build_pixel_map(sensor.shape, sensor.shape, Mapping()), roughness=0.3)
     counts = np.zeros(sensor.pixels, np.int64)
 

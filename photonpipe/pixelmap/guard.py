@@ -22,6 +22,7 @@ _FEW_PAIRS = 8.0  # Keeps the noise from being judged nil while no two photons h
 _AFTERPULSES = 0.05  # The share of photons that may repeat their pixel for that reason.
 _WINDOW_SCALE = 256  # A window of this * sqrt(pixels) photons holds the same number of pairs on any sensor.
 _REST_WINDOWS = 7
+_REST_PHOTONS_A_PIXEL = 16  # A large sensor fills a window in few frames, so it can rest for more of them.
 _OPENINGS = 32
 _FEW_PHOTONS = 8
 _DARK_SHARES = 0.5, 0.9  # Between these there is a scene, but it is drowning. Above, there is none.
@@ -42,7 +43,7 @@ def roughness(scenes: ArrayLike) -> float:
 
 
 class Guard:
-    """Tests a window of photons against the roughness that scenes may have, rests for seven, and tests again."""
+    """Tests a window of photons against the roughness that scenes may have, rests, and tests again."""
 
     def __init__(self, sensor: Sensor, pixel_map: PixelMap, roughness: float | None) -> None:
         """With no `roughness` to test against, it only refuses a sensor that is known to have hot pixels."""
@@ -58,6 +59,7 @@ class Guard:
         self._opening_hashes: set[int] = set()
         # Photons outside the region count towards a window too, so it is that much longer. Nothing is rougher than 1.
         self._window = int(_WINDOW_SCALE * sensor.pixels / math.sqrt(used.sum())) if limit < 1 else 0
+        self._rest = max(_REST_WINDOWS * self._window, _REST_PHOTONS_A_PIXEL * sensor.pixels)
         self._used, self._frames, self._photons = used.ravel(), 0, 0
         dark = pixel_map.dark_per_frame
         self._dark_per_frame = float(dark[self._used].sum()) if dark.size else 0.0
@@ -83,7 +85,7 @@ class Guard:
         if self._tripped:
             raise CalibrationError(self._complaint())
         self._seen += events
-        if self._seen > self._window * (1 + _REST_WINDOWS) > 0:
+        if self._seen > self._window + self._rest:
             self.forget()
 
     def forget(self) -> None:

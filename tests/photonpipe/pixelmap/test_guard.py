@@ -101,8 +101,10 @@ def test_a_hot_file_gives_no_answer_until_it_is_calibrated(tmp_path):
     with photonpipe.open(tmp_path / "hot.npy", trial_frames=2000) as source, pytest.raises(CalibrationError):
         next(photonpipe.run(source, "mnist-fast"))
     with photonpipe.open(tmp_path / "hot.npy", trial_frames=2000) as source:
-        decisions = photonpipe.run(source, "mnist-fast", calibration=Calibration(HOT))
-        assert [decision.label for decision in decisions] == [1, 1, 1]
+        masked = list(photonpipe.run(source, "mnist-fast", calibration=Calibration(HOT)))
+    np.save(tmp_path / "clean.npy", np.load(tmp_path / "hot.npy") & ~HOT)
+    with photonpipe.open(tmp_path / "clean.npy", trial_frames=2000) as source:
+        assert len(masked) == 3 and masked == list(photonpipe.run(source, "mnist-fast"))
 
 
 def test_push_is_guarded_and_stays_so_after_a_reset():
