@@ -192,7 +192,7 @@ def test_the_emulated_scene_arrives_upright_however_the_reads_are_split(bits):
     [("error", "failed with .*ERROR"), ("disconnect", "closed the conn"), ("stall", "fell silent")],
 )
 def test_an_emulated_fault_ends_the_run_with_its_cause(fault, message):
-    with emulated({"fault": fault, "fault_burst": 1, "fault_bytes": 40_000}, burst_frames=4, timeout_s=3) as (
+    with emulated({"fault": fault, "fault_burst": 1, "fault_bytes": 40_000}, burst_frames=4, timeout_s=1.5) as (
         camera,
         _,
     ):

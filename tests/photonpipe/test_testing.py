@@ -59,9 +59,7 @@ def test_the_camera(options):
 def test_the_zeromq_client(paced):
     def serve_two_runs():
         with server:
-            server.serve(once=True)
-            server.runs_ended = 0
-            server.serve(once=True)
+            server.serve(until=lambda: server.runs_ended >= 2)
 
     server = Server(lambda: photonpipe.open("emulator", paced=paced), "tcp://127.0.0.1:*")
     thread = threading.Thread(target=serve_two_runs, daemon=True)
@@ -112,4 +110,4 @@ def cut_short(block):
 )
 def test_a_broken_promise_is_named(fault, message):
     with pytest.raises(ContractError, match=message):
-        check_source(lambda: Faulty(**fault), patience_s=2 if "on_message" in fault else 30)
+        check_source(lambda: Faulty(**fault), patience_s=1 if "on_message" in fault else 30)
