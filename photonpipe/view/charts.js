@@ -1,12 +1,17 @@
 // The evidence chart and the running curves, drawn on canvases.
 
-export const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+// The browser often shares its cores with the run, so colours and formats are looked up once.
+const colours = {};
+export const colour = (name) => (colours[name] ??= getComputedStyle(document.body).getPropertyValue(`--${name}`));
+export const grouped = new Intl.NumberFormat("en").format;
 
 // A cleared context whose units are CSS pixels.
 export function sheet(canvas) {
   const [width, height, ratio] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
-  [canvas.width, canvas.height] = [width * ratio, height * ratio];
+  const [columns, rows] = [Math.round(width * ratio), Math.round(height * ratio)];
+  if (canvas.width !== columns || canvas.height !== rows) [canvas.width, canvas.height] = [columns, rows];
   const pen = canvas.getContext("2d");
+  pen.reset();
   pen.scale(ratio, ratio);
   Object.assign(pen, { font: "12px system-ui, sans-serif", textBaseline: "middle", lineJoin: "round" });
   return { pen, width, height };
@@ -59,7 +64,7 @@ export function drawEvidence(canvas, steps, shown, nameOf) {
     write(pen, `${+(100 * p).toFixed(1)}%`, left - 6, y(level), "right");
   }
   for (const frames of ticks(Math.max(last.frames, 1), (right - left) / 70).filter(Number.isInteger)) {
-    write(pen, frames ? frames.toLocaleString("en") : "0 frames", x(frames), height - 8, frames ? "center" : "left");
+    write(pen, frames ? grouped(frames) : "0 frames", x(frames), height - 8, frames ? "center" : "left");
   }
 
   const curves = new Map();
@@ -113,7 +118,7 @@ export function drawHistory(canvas, points, { unit = "", target = null, empty = 
   const y = (value) => bottom - ((bottom - top) * value) / high;
   for (const value of ticks(high, 4)) {
     stroke(pen, [[left, y(value)], [x(end), y(value)]], "rule");
-    write(pen, value.toLocaleString("en") + unit, left - 6, y(value), "right");
+    write(pen, grouped(value) + unit, left - 6, y(value), "right");
   }
   for (const seconds of ticks(end, 5)) write(pen, `${seconds} s`, x(seconds), height - 7, "center");
   if (target) stroke(pen, [[left, y(target)], [x(end), y(target)]], "threshold", { width: 1.5, dash: [6, 4] });

@@ -48,14 +48,12 @@ class ViewFeed(Observer):
         self._latencies_s: deque[float] = deque(maxlen=500)
         self._blocks: list[Block] = []
         self._room_events = _MAX_STATUS_EVENTS
-        self._decisions = self._statuses = 0
+        self._statuses = 0
         self._next_status_s = self._next_scene_s = 0.0
         self._tracer: Tracer | None = None
-        self._traced: Tracer | None = None
-        """It has its decision, and waits for its row of the log."""
 
     def start(self, setup: Setup) -> None:
-        self._decider = setup.decider
+        self._decider, self._active = setup.decider, bool(setup.decider.describe().get("active"))
         self._scene = msgspec.json.encode(_scene(setup, self._run))
         with ExitStack() as resources:
             self._socket = resources.enter_context(resources.enter_context(zmq.Context()).socket(zmq.XPUB))
@@ -67,19 +65,11 @@ class ViewFeed(Observer):
             _OWN_PAGE_JOIN_MS if self._page else _JOIN_MS
         )  # A viewer that is waiting subscribes in this time.
         self._start_s = monotonic()
-        self._begin_trace()
+        self._begin_trace(0)
 
     def advance(self, block: Block, start: int) -> tuple[int, Decision | None]:
         """As `Decider.advance`."""
-        result = (self._tracer or self._decider).advance(block, start)
-        if result[1] is not None:
-            self._decisions += 1
-            if self._tracer:
-                self._traced, self._tracer = self._tracer, None
-                self._traced_decision = self._decisions
-            if self._trace_is_due and not self._traced:
-                self._begin_trace()
-        return result
+        return (self._tracer or self._decider).advance(block, start)
 
     def block(self, block: Block) -> None:
         if block.lost:
@@ -94,13 +84,14 @@ class ViewFeed(Observer):
     def trial(self, trial: Trial) -> None:
         totals = self._totals
         self._latest.append(trial)
+        if self._tracer:
+            self._tracer.finish()
+            self._send_trace(self._tracer, trial)
+            self._tracer = None
+        if monotonic() >= self._trace_began_s + _TRACE_PERIOD_S:
+            self._begin_trace(trial.trial + 1)
         if trial.truncated:
             totals.truncated += 1
-            if self._tracer:
-                self._send_trace(self._tracer, trial)
-                self._tracer = None
-            if self._trace_is_due:
-                self._begin_trace()
             return
         totals.trials += 1
         totals.frames += trial.frames
@@ -111,9 +102,6 @@ class ViewFeed(Observer):
             totals.labelled += 1
             totals.wrong += trial.label != trial.truth
         self._latencies_s.append(trial.latency_s)
-        if self._traced and totals.trials >= self._traced_decision:
-            self._send_trace(self._traced, trial)
-            self._traced = None
 
     def close(self, account: Account, *, hurry: bool) -> None:
         self._totals.sent_frames, self._totals.lost_frames = account.sent, account.lost
@@ -124,10 +112,9 @@ class ViewFeed(Observer):
             if self._page:
                 self._page.close()
 
-    def _begin_trace(self) -> None:
-        self._tracer = Tracer(self._decider, self._totals.truncated + self._decisions)
+    def _begin_trace(self, number: int) -> None:
+        self._tracer = Tracer(self._decider, number, active=self._active)
         self._trace_began_s = monotonic()
-        self._trace_is_due = False
         self._steps_sent = 0
 
     def _send_trace(self, tracer: Tracer, trial: Trial | None) -> None:
@@ -138,7 +125,6 @@ class ViewFeed(Observer):
     def _publish(self, *, ended: bool) -> None:
         now_s = monotonic()
         self._next_status_s = now_s + _STATUS_PERIOD_S
-        self._trace_is_due = now_s >= self._trace_began_s + _TRACE_PERIOD_S
         if ended or now_s >= self._next_scene_s:  # Again and again, for viewers that join late.
             self._next_scene_s = now_s + _SCENE_PERIOD_S
             self._socket.send_multipart((b"scene", self._scene))

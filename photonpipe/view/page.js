@@ -1,25 +1,29 @@
 // Asks the server for news, and shows it. Whatever came from a run is set as text, never as markup.
 
-import { drawEvidence, drawHistory } from "./charts.js";
+import { drawEvidence, drawHistory, grouped } from "./charts.js";
 import { Picture } from "./pictures.js";
 
 const POLL_MS = 200;
-const FRAME_MS = 80;
+const FRAME_MS = 100;
 const PLAY_MS = 2600;
+const FIGURES_MS = 900;
 const SILENT_MS = 3000;
 const FADE_PER_STATUS = 0.8;
 const MAX_HISTORY = 600;
 const [NOTHING, UNKNOWN] = [-1, -2];
 
 const element = (id) => document.getElementById(id);
-const whole = (value) => Math.round(value).toLocaleString("en");
-const digits = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+const whole = (value) => grouped(Math.round(value));
+const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const isWrong = ({ label, truth }) => truth !== UNKNOWN && label !== truth;
 const remark = (outcome) => ["truncated", "forced", "gap"].filter((flag) => outcome[flag]).join(", ");
 
 function set(id, text, className = "") {
-  Object.assign(element(id), { textContent: text, className });
+  const target = element(id);
+  if (target.textContent !== text || target.className !== className) {
+    Object.assign(target, { textContent: text, className });
+  }
 }
 
 function duration(seconds) {
@@ -29,10 +33,11 @@ function duration(seconds) {
 
 class RunView {
   constructor(scene) {
-    Object.assign(this, { scene, history: [], status: null, trace: null, shown: 0 });
-    this.sensor = new Picture(element("sensor"), scene);
-    this.photons = new Picture(element("trial-photons"), scene);
+    Object.assign(this, { scene, history: [], trace: null, shown: 0 });
+    Object.assign(this, { status: null, figured: null, figuresMs: -Infinity });
     const [[height, width], [top, left, rows, columns]] = [scene.shape, scene.roi];
+    this.sensor = new Picture(element("sensor"), scene, [0, 0, height, width]);
+    this.photons = new Picture(element("trial-photons"), scene, scene.roi);
     const rate = scene.frame_period_s ? ` at ${whole(1 / scene.frame_period_s)} frames/s` : "";
     set("about", `${scene.sensor}, ${height}×${width}${rate} · ${scene.model}`);
     set("region", `region ${rows}×${columns} at ${top},${left}`);
@@ -44,12 +49,20 @@ class RunView {
   name = (index) => (index === UNKNOWN ? "–" : (this.scene.labels[index] ?? "nothing"));
 
   showStatus(status) {
-    const { totals } = (this.status = status);
+    this.status = status;
     this.heardMs = performance.now();
     this.sensor.fade(FADE_PER_STATUS);
     this.sensor.add(status.arrived);
     this.sensor.draw();
+  }
 
+  showFigures() {
+    const { status } = this;
+    // Nobody reads figures that change faster, and laying them out is most of the page's work.
+    if (status === this.figured || !(status.ended || performance.now() - this.figuresMs > FIGURES_MS)) return;
+    const { totals } = status;
+    this.figuresMs = performance.now();
+    this.figured = status;
     set("trials", whole(totals.trials));
     const notes = [
       this.scene.trials && `of ${whole(this.scene.trials)}`,
@@ -131,7 +144,8 @@ class RunView {
     const [truth, style] = isWrong(outcome)
       ? [`wrong, it was ${this.name(outcome.truth)}`, "bad"]
       : outcome.truth === UNKNOWN ? ["", "plain"] : ["correct", "good"];
-    set("verdict", [answer, truth, remark(outcome)].filter(Boolean).join(" · "), style);
+    const sureness = `${(100 * outcome.confidence).toFixed(1)}% sure`;
+    set("verdict", [answer, sureness, truth, remark(outcome)].filter(Boolean).join(" · "), style);
   }
 
   drawTrial() {
@@ -162,6 +176,7 @@ async function poll() {
     if (view && news.trace?.run === view.scene.run) view.showTrace(news.trace);
     if (view && news.status?.run === view.scene.run) view.showStatus(news.status);
   }
+  view?.showFigures();
   showState(news !== null);
 }
 

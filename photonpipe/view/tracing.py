@@ -39,38 +39,51 @@ class Tracer:
     """Feeds a trial to the decider in slices, and notes the evidence after each.
 
     Decisions do not depend on block sizes, so this changes none. The slices grow with the exposure, which keeps a
-    trial of a million frames to 300 steps.
+    trial of a million frames to 300 steps. An `active` decider reviews its gate after each block, so it gets no slices.
     """
 
-    def __init__(self, decider: Decider, number: int) -> None:
-        self._decider = decider
+    def __init__(self, decider: Decider, number: int, *, active: bool) -> None:
+        self._decider, self._active = decider, active
         self.number = number
         self.steps: list[Step] = []
         self._unshown: list[Block] = []
         self._frames = self._photons = 0
         self._next_step_frames = 1
-        self.decision: Decision | None = None
+        self._deciding: tuple[Block, int] | None = None
 
     def advance(self, block: Block, start: int) -> tuple[int, Decision | None]:
-        """As `Decider.advance`."""
+        """As `Decider.advance`. The deciding step is left to `finish`, so that the stop does not wait for it."""
         if start == block.frames:
             return self._decider.advance(block, start)
-        while start < block.frames and self.decision is None:
-            piece = slice_block(block, start, min(block.frames, start + self._next_step_frames - self._frames))
-            taken, self.decision = self._decider.advance(piece, 0)
+        while start < block.frames:
+            end = block.frames if self._active else min(block.frames, start + self._next_step_frames - self._frames)
+            piece = block if end - start == block.frames else slice_block(block, start, end)
+            taken, decision = self._decider.advance(piece, 0)
             start += taken
-            self._note(piece if taken == piece.frames else slice_block(piece, 0, taken))
-        return start, self.decision
+            if decision is not None:
+                self._deciding = piece, taken
+                return start, decision
+            self._count(piece)
+            if self._frames >= self._next_step_frames:
+                self._note_step()
+        return start, None
 
-    def _note(self, taken: Block) -> None:
+    def finish(self) -> None:
+        """Call it once the trial is over, before the decider is reset."""
+        if self._deciding:
+            piece, taken = self._deciding
+            self._count(slice_block(piece, 0, taken))
+            self._note_step()
+
+    def _count(self, taken: Block) -> None:
         self._frames += taken.frames
         if len(taken.pixels):
             counted = self._decider.pixel_map.weights[taken.pixels] > 0
             self._photons += int((counted if taken.counts is None else taken.counts[counted]).sum())
             if len(self._unshown) < _MAX_STEP_BLOCKS:
                 self._unshown.append(taken)
-        if self._frames < self._next_step_frames and self.decision is None:
-            return
+
+    def _note_step(self) -> None:
         log_posteriors, threshold = self._decider.evidence()
         leading = np.argsort(-log_posteriors)[:_MAX_CLASSES_SHOWN]
         arrived = sample_photons(self._unshown, _MAX_STEP_EVENTS, len(self.steps))

@@ -57,7 +57,7 @@ def endpoint(tmp_path, monkeypatch):
 
 @pytest.fixture
 def listener(endpoint, monkeypatch):
-    """With it, the feed speaks at every block, drops nothing, and traces as many trials as it can."""
+    """With it, the feed speaks at every block, drops nothing, and traces every trial."""
     for name, value in ("_STATUS_PERIOD_S", 0), ("_TRACE_PERIOD_S", 0), ("_QUEUED_MESSAGES", 0):
         monkeypatch.setattr(feed, name, value)
     monkeypatch.setattr(feed, "_JOIN_MS", 20_000)
@@ -85,8 +85,7 @@ def test_watching_changes_no_decision(kind, listener, endpoint):
     assert watched == decide(build(), options)
     listener.until_ended()
     traces = finished_traces(listener)
-    assert len(traces) >= 4
-    assert [trace["number"] for trace in traces] == [trace["outcome"]["trial"] for trace in traces]
+    assert [(trace["number"], trace["outcome"]["trial"]) for trace in traces] == [(n, n) for n in range(12)]
 
 
 def test_a_trace_holds_the_trials_photons_and_their_posteriors(listener, endpoint):
