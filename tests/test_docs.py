@@ -51,7 +51,7 @@ def run_page(page, folder, launcher):
         runner = subprocess.Popen(
             ["warm", examples.__file__, page, background],
             cwd=empty,
-            env=os.environ | {"PATH": path},
+            env=os.environ | {"PATH": path, "DASK_TEMPORARY_DIRECTORY": str(folder)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -10,8 +10,9 @@ from contextlib import suppress
 
 import msgspec
 from distributed import Client, Future, KilledWorker, wait
+from distributed.comm import get_address_host_port
 
-from ..errors import SourceError
+from ..errors import InputError, SourceError
 from . import remote
 from .grid import Job, Result
 from .inputs import Input, paths_of
@@ -26,8 +27,12 @@ def run_on_cluster(
     jobs: Sequence[Job], inputs: Mapping[str, Input], scheduler: str
 ) -> Generator[tuple[int, Result], None, None]:
     """Each job's index and result, as they finish."""
+    try:
+        get_address_host_port(scheduler)
+    except (ValueError, NotImplementedError):
+        raise InputError(f"--scheduler {scheduler}: write it as tcp://HOST:PORT, as `dask scheduler` does.") from None
     # Dask logs a traceback for each failure that it also raises.
-    logger = logging.getLogger("distributed")
+    logger = logging.getLogger("distributed.client")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
@@ -37,8 +42,8 @@ def run_on_cluster(
                 yield from dispatcher.results()
             finally:
                 dispatcher.discard("")
-    except (OSError, ValueError, CancelledError) as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
+    except (OSError, CancelledError) as error:
+        cause = str(error).partition("\n")[0] if isinstance(error, OSError) else "it dropped a task"
         raise SourceError(
             f"{scheduler}: no Dask scheduler answers ({cause}). Start one, and repeat the command to resume."
         ) from None
@@ -55,7 +60,7 @@ class _Dispatcher:
         self._paths = [paths_of(job) for job in jobs]
         self._readers = Counter(path for paths in self._paths for path in paths)
         self._deliveries: Counter[int] = Counter()
-        self._running: dict[Future[object], int] = {}
+        self._running: dict[Future[remote.Reply], int] = {}
 
     def results(self) -> Iterator[tuple[int, Result]]:
         waiting = deque(range(len(self._jobs)))
@@ -88,7 +93,7 @@ class _Dispatcher:
         placement = {"workers": [worker], "allow_other_workers": True} if worker else {}
         self._running[self._client.submit(remote.work, *arguments, pure=False, **placement)] = index
 
-    def _collect(self, future: "Future[object]", index: int) -> Result | None:
+    def _collect(self, future: "Future[remote.Reply]", index: int) -> Result | None:
         """The job's result, or None if it is under way again."""
         if future.cancelled():
             raise ConnectionError("it dropped a task")

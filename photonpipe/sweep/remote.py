@@ -10,6 +10,8 @@ from .grid import Job
 
 Copies = dict[str, tuple[str, str]]
 """For each path of the user's: the key of its copy, and its last name."""
+Reply = bytes | tuple[str, list[str]]
+"""A job's result or, if the worker lacks some of its files, the worker's address and their paths."""
 
 _COMPLETE = ".complete"
 
@@ -32,8 +34,7 @@ def discard(sweep: str, key: str, dask_worker: Any) -> None:
     shutil.rmtree(_folder(dask_worker, sweep) / key, ignore_errors=True)
 
 
-def work(sweep: str, job: bytes, copies: bytes) -> bytes | tuple[str, list[str]]:
-    """The job's result or, if this worker lacks some of its files, the worker's address and their paths."""
+def work(sweep: str, job: bytes, copies: bytes) -> Reply:
     from distributed import get_worker
 
     from .inputs import with_copies

@@ -63,7 +63,7 @@ class Cluster:
             process = subprocess.Popen(
                 [sys.executable, "-m", "dask", role, *options, *loopback],
                 cwd=home,
-                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(home)},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

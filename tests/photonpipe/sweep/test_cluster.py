@@ -18,6 +18,7 @@ from photonpipe.sweep.run import sweep
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
+    """Shared, so the tests that kill its workers come last."""
     with Cluster(tmp_path_factory.mktemp("cluster")) as started:
         started.workers = started.add_workers(2)
         yield started
@@ -80,6 +81,17 @@ def test_a_cluster_without_workers_is_named(cluster, monkeypatch):
     monkeypatch.setattr(dispatching, "_NO_WORKER_TIMEOUT_S", 0.1)
     with pytest.raises(SourceError, match="has no worker"):
         sweep(Grid(), "s.h5", scheduler=cluster.address)
+
+
+def test_a_scheduler_that_dies_costs_no_finished_point(tmp_path):
+    def kill_scheduler(done, total):
+        if done == 1:
+            own.processes[0].kill()
+
+    with Cluster(tmp_path) as own, pytest.raises(SourceError, match="repeat the command to resume"):
+        own.add_workers(1)
+        sweep(Grid(vary={"seed": range(3)}, trials=5), "s.h5", scheduler=own.address, progress=kill_scheduler)
+    assert len(list(Path("s.h5.parts").iterdir())) == 1
 
 
 def test_an_absent_scheduler_is_named(monkeypatch):

@@ -131,6 +131,7 @@ def test_a_failed_point_costs_no_other(ran):
         ("--paced", "Sweep it unpaced"),
         ("absent.h5", "no such file"),
         ("ipc://sensor", "Record them"),
+        ("--scheduler nonsense://x", "write it as tcp://HOST:PORT"),
         ("--workers 2 --scheduler inproc://none", "Leave out one"),
         (f"--seed {','.join(map(str, range(101)))} --vary chip_seed={','.join(map(str, range(100)))}", "10,100 points"),
     ],
