@@ -8,18 +8,20 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from photonpipe.errors import InputError
+from photonpipe.inputs.arrays import native
 from photonpipe.inputs.hdf5 import hdf5_errors, open_hdf5
 from photonpipe.inputs.listing import natural_order
-from photonpipe.kernels import I64
+from photonpipe.kernels import I64, U32, lean_kernel
 from photonpipe.limits import MAX_PIXELS
 from photonpipe.sources.block import Sensor
 
 from .format import Format, Match
-from .time_tags import TagReader, Tags, joined
+from .time_tags import TagReader, Tags, joined, trimmed
 
-_PIECE_TAGS = 1 << 16
+_PIECE_TAGS = 1 << 17
 _MARKER, _UNLISTED = MAX_PIXELS, MAX_PIXELS + 1
 
 
@@ -30,6 +32,19 @@ class _Spot:
     markers: set[int]
     pixels: dict[int, int]
     """The pixel of each detector's id."""
+
+
+@lean_kernel
+def _keep_photons(ticks: I64, ids: NDArray[np.integer], table: U32, pixels: U32) -> int:
+    """Look up each tag's pixel, and close the ticks up over the markers. Gives how many, or -1 at an unlisted id."""
+    found = 0
+    for index in range(len(ticks)):
+        detector = np.uint64(ids[index])
+        if detector >= len(table) or table[detector] == _UNLISTED:
+            return -1
+        ticks[found], pixels[found] = ticks[index], table[detector]
+        found += table[detector] != _MARKER
+    return found
 
 
 class PhotonHdf5Reader(TagReader):
@@ -66,7 +81,7 @@ class PhotonHdf5Reader(TagReader):
         self._file.close()
 
     def _pieces(self, spot: _Spot, piece_tags: int) -> Iterator[Tags]:
-        table = np.full(max([0, *spot.pixels, *spot.markers]) + 2, _UNLISTED, np.uint32)
+        table = np.full(max([0, *spot.pixels, *spot.markers]) + 1, _UNLISTED, np.uint32)
         table[list(spot.pixels)], table[list(spot.markers)] = list(spot.pixels.values()), _MARKER
         for start in range(0, len(spot.timestamps), piece_tags):
             with hdf5_errors(self._path):
@@ -76,13 +91,11 @@ class PhotonHdf5Reader(TagReader):
                     if spot.detectors is None
                     else spot.detectors[start : start + piece_tags]
                 )
-            pixels = table.take(ids, mode="clip")
-            if ids.min() < 0 or (highest := pixels.max()) == _UNLISTED:
+            pixels = np.empty(len(ticks), np.uint32)
+            if (found := _keep_photons(ticks, native(ids), table, pixels)) < 0:
                 raise InputError(f"{self._path}: a photon's detector is not in /setup/detectors/id. Add it there.")
-            if highest == _MARKER:
-                ticks, pixels = ticks[pixels != _MARKER], pixels[pixels != _MARKER]
-            if len(ticks):
-                yield ticks, pixels
+            if found:
+                yield trimmed(ticks, pixels, found)
 
     def _place_detectors(self) -> tuple[int, int]:
         """On the grid of their positions where each has its own, and otherwise in one row. Gives height and width."""

@@ -26,6 +26,8 @@ def _open(path: Path) -> FrameReader:
         # Without its OME description, which can name other files.
         file = on_error.enter_context(tifffile.TiffFile(path, is_ome=False))
         first, pages = file.pages.first, len(file.pages)
+        if first.dtype is None:
+            raise InputError(f"{path}: its pixels are of no known type. Save them as 8-bit or 16-bit grey.")
         promised = _promised_pages(file, path)
         dtype = np.dtype(first.dtype).newbyteorder(file.byteorder)
         if first.axes == "SYX" and pages == 1 and first.is_shaped:

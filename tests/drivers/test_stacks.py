@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
+from PIL import Image
 from support.lab_files import cut, frames_of, info, random_bits, written
 
 import photonpipe
@@ -55,6 +56,21 @@ def test_colour(tmp_path, writer):
 def test_a_short_tiff_is_frames_and_not_colours(tmp_path, frames):
     tifffile.imwrite(tmp_path / "a.tif", COUNTS[:frames])
     assert_array_equal(frames_of(tmp_path / "a.tif"), COUNTS[:frames])
+
+
+@pytest.mark.parametrize("compression", [None, "packbits", "tiff_adobe_deflate"])
+def test_pages_that_pillow_wrote(tmp_path, compression):
+    first, *others = map(Image.fromarray, COUNTS)
+    first.save(tmp_path / "a.tif", save_all=True, append_images=others, compression=compression)
+    assert_array_equal(frames_of(tmp_path / "a.tif"), COUNTS)
+
+
+def test_a_tiff_of_no_known_type_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", COUNTS)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        file.pages.first.tags["BitsPerSample"].overwrite(255)
+    with pytest.raises(InputError, match="no known type"):
+        photonpipe.open(tmp_path / "a.tif")
 
 
 def test_imagej(tmp_path):

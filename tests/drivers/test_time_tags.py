@@ -33,7 +33,7 @@ from photonpipe.sources.source import Stop
 
 RANDOM = np.random.default_rng(0)
 # Several of the pieces in which files are read, so that time must be handed from one to the next.
-TICKS, CHANNELS = np.cumsum(RANDOM.geometric(0.002, 150_000)), RANDOM.choice([0, 2], 150_000)
+TICKS, CHANNELS = np.cumsum(RANDOM.geometric(0.005, 300_000)), RANDOM.choice([0, 2], 300_000)
 BY_MILLISECOND = in_order(TICKS // 100_000, CHANNELS)
 SCAN = RANDOM.poisson(1.5, (40, 32, 48))
 
