@@ -1,10 +1,11 @@
 """The statistical promises of templates, watchers and active sensing, measured on the emulator.
 
-python bench/decision_targets.py [wald] [onset] [dose] [digits]
+python bench/decision_targets.py [wald] [onset] [dose] [digits] [--mnist FOLDER]
 """
 
-import sys
+import argparse
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -121,19 +122,19 @@ def primer() -> None:
     print(f"Its estimate is right {right:.3f} of the time.")
 
 
-def watchers(rate: float) -> Iterator[tuple[str, photonpipe.Watcher, dict[str, Any]]]:
+def watchers(rate: float, mnist: str | None = None) -> Iterator[tuple[str, photonpipe.Watcher, dict[str, Any]]]:
     """Each with what the emulator must show it."""
     images = np.array([spot(28, 3), np.roll(spot(28, 3), 3, axis=1)])
     templates = photonpipe.Classifier.from_templates(BACKGROUND + 0.97 * 0.0025 * images)
     for name, classifier, scenes in [
         ("templates", templates, {"scenes": images, "labels": np.arange(2)}),
-        ("mnist-fast", photonpipe.Classifier("mnist-fast"), {}),
-        ("mnist", photonpipe.Classifier("mnist"), {}),
+        ("mnist-fast", photonpipe.Classifier("mnist-fast"), {"scenes": mnist}),
+        ("mnist", photonpipe.Classifier("mnist"), {"scenes": mnist}),
     ]:
         yield name, photonpipe.Watcher(classifier, background=BACKGROUND, false_alarms_per_frame=rate), scenes
 
 
-def onset() -> None:
+def onset(mnist: str | None) -> None:
     primer()
     frames = 20_000_000
     table("Watcher", "False alarms asked a frame", f"Allowed in {frames:,} frames", "Seen", "p")
@@ -152,7 +153,7 @@ def onset() -> None:
         "Median miss",
         "Mean frames",
     )
-    for name, watcher, shown in watchers(1e-7):
+    for name, watcher, shown in watchers(1e-7, mnist):
         timing = {"blank_frames": period // 2, "blank_jitter_frames": 0, "trial_frames": scenes * period + 1000}
         trials = emulate(watcher, None, trigger="none", **timing, **shown)
         true = trials["onset_frame"] // period * period + period // 2
@@ -216,9 +217,9 @@ def dose() -> None:
     dose_rows("spot or none", tests, DOSE_TRIALS, {"rates": bead})
 
 
-def digits(trials: int = 1000, side: int = 3) -> None:
+def digits(mnist: str | None, trials: int = 2000, side: int = 3) -> None:
     """A network as the evidence of a search for a 7, which half the scenes hold among other digits."""
-    with photonpipe.open("emulator") as source:
+    with photonpipe.open("emulator", scenes=mnist) as source:
         assert isinstance(source, Emulator)
         images, truths = source.script.pictures.levels[..., 0], source.script.pictures.labels.truths
     random, present = np.random.default_rng(1), np.arange(trials) % 2
@@ -237,6 +238,10 @@ def digits(trials: int = 1000, side: int = 3) -> None:
 
 
 if __name__ == "__main__":
-    studies = {"wald": wald, "onset": onset, "dose": dose, "digits": digits}
-    for study in sys.argv[1:] or studies:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*")
+    parser.add_argument("--mnist", metavar="FOLDER", help="MNIST's IDX files, in place of the 500 digits that ship")
+    given = parser.parse_args()
+    studies = {"wald": wald, "onset": partial(onset, given.mnist), "dose": dose, "digits": partial(digits, given.mnist)}
+    for study in given.studies or studies:
         studies[study]()

@@ -16,6 +16,7 @@ PUBLISHED_SHARPNESS = 1.5, 4.61
 # drifts a second, the cost of an error in seconds, and the step in seconds
 EQUAL_PAIRS = [([2.0] * 2, 5, 0.01), ([2.0] * 2, 20, 0.01), ([12.0] * 2, 1, 0.002)]
 OTHERS = [
+    ([12.0] * 2, 2, 0.002),
     ([12.0] * 2, 5, 0.002),
     ([12.0] * 8, 1, 0.002),
     ([12.0] * 8, 5, 0.002),

@@ -29,6 +29,11 @@ class GatedDecider(ExactDecider):
     active: bool
     nats_per_frame: float
     """How fast a typical scene draws away from its nearest rival."""
+    _mapped: Bools
+    _asked: Bools
+    _lit: Bools | None
+    """None until the source has reported a gate."""
+    _frames: int
 
     def set_gate(self, lit: ArrayLike) -> None:
         """Only these sensor pixels are lit from the next frame on. A run calls this, and so may your own loop."""
@@ -78,8 +83,7 @@ class GatedDecider(ExactDecider):
 
     def _prepare(self, sensor: Sensor, pixel_map: PixelMap) -> None:
         self._mapped = self._asked = pixel_map.targets != DROPPED
-        self._lit: Bools | None = None
-        self._lit_pixels = sensor.pixels
+        self._lit, self._lit_pixels = None, sensor.pixels
 
     def _restart(self) -> None:
         self._frames = self._photons = self._dose = self._next_review = 0

@@ -48,7 +48,7 @@ class LocalTemplates(LocalEvidence):
     def __init__(self, templates: Templates, shares: Shares, grid: Grid, gains: F64, dark_rate: float) -> None:
         self._templates = templates = as_seen(templates, dark_rate=dark_rate)
         self._shares, self._grid, self._gains, self._dark_rate = shares, grid, gains, float(dark_rate)
-        self._is_target = shares.targets.any(axis=0)[templates.classes]
+        self._is_target = shares.targets.sum(axis=0)[templates.classes] > 0
         self.exact = not templates.estimated
         self._nats = float(np.median(nearest_divergences(templates.by_input, self._is_target)[self._is_target]))
         if self._nats < INDISTINCT_NATS:

@@ -174,10 +174,9 @@ class _Reader:
         periods = self.sensor.frame_period_s, own.frame_period_s
         kept = pixel_map.targets != DROPPED
         weights = pixel_map.weights[kept] * (periods[0] / periods[1] if periods[0] and periods[1] else 1.0)
-        rates, variances = (
-            np.bincount(pixel_map.targets[kept], part, math.prod(shape)).reshape(-1, *shape[:2]).transpose(1, 2, 0)
-            for part in (rates[kept] * weights, variances[kept] * weights**2)
-        )
+        parts = rates[kept] * weights, variances[kept] * weights**2
+        sums = np.array([np.bincount(pixel_map.targets[kept], part, math.prod(shape)) for part in parts], np.float64)
+        rates, variances = sums.reshape(2, -1, *shape[:2]).transpose(0, 2, 3, 1)
         # An input with no good pixel never counts, so any rate will do.
         return np.where(rates > 0, rates, rates.mean()), variances
 

@@ -204,7 +204,7 @@ def _checked_grid(grid: tuple[int, int], tile: Shape) -> Grid:
         rows = columns = 0
     if min(rows, columns) < 1 or rows * columns > min(MAX_LOCATIONS, MAX_PIXELS // math.prod(tile)):
         raise InputError(
-            f"the grid is (rows, columns), of at most {MAX_LOCATIONS:,} locations and {MAX_PIXELS:,} pixels: not {grid}."
+            f"a grid is (rows, columns), up to {MAX_LOCATIONS:,} locations and {MAX_PIXELS:,} pixels, not {grid}."
         )
     return Grid(rows, columns, tile)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import deque
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ..errors import InputError
 from ..evidence.likelihood import NO_COUNTS, by_pixel, make_ratios
 from ..evidence.onset import alarm_setting, credible_onset, onset_posterior
 from ..evidence.templates import Templates, as_rates, make_templates
-from ..kernels import F64, bind, hold
+from ..kernels import F64, U16, U32, bind, hold
 from ..pixelmap.mapping import Mapping, PixelMap
 from ..sources.block import Block, Sensor, Shape
 from ..sources.events import slice_block
@@ -38,6 +39,9 @@ _RE_ARM_MARGIN = 1.3
 _LOOK_AHEAD_FRAMES = 512
 
 
+_Events = tuple[U32, U32, U16]
+
+
 class _Phase(Enum):
     ARMED, CLASSIFYING, WAITING = range(3)
 
@@ -57,10 +61,11 @@ class Watcher(ExactDecider):
 
     `background` is the empty scene's counts a frame, dark ones too: one number, or a picture of the classifier's shape.
     On it, alarms come no more often than `false_alarms_per_frame`. A scene that goes before its class is sure gives
-    a decision marked `truncated`. After a decision, `reset` leaves the watcher waiting for the scene to go.
+    a decision marked `truncated`. It re-arms by itself once the scene has gone, so it needs no `reset`.
     """
 
     free_running = True
+    _next_frame: int
 
     def __init__(self, classifier: Decider, *, background: ArrayLike, false_alarms_per_frame: float = 1e-7) -> None:
         self.classifier, self.labels, self.input_shape = classifier, classifier.labels, classifier.input_shape
@@ -86,8 +91,13 @@ class Watcher(ExactDecider):
         self.guard = self.classifier.guard
         super().attach(sensor, mapping)
 
+    def push(self, frames: ArrayLike) -> Decision | None:
+        """Like `watch`, but it gives one decision a call, the oldest that it has not given yet."""
+        self._unreported += self.watch(frames)
+        return self._unreported.popleft() if self._unreported else None
+
     def watch(self, frames: ArrayLike) -> list[Decision]:
-        """Like `push`, but it takes every frame, and gives all the decisions in them."""
+        """Take every one of these frames, and give the decisions in them."""
         decisions = []
         for block in self._scanner.blocks(self._checked(frames)):
             if self.guard is not None:
@@ -178,12 +188,11 @@ class Watcher(ExactDecider):
         self._follow = bind(follow_scene, held, *NO_EVENTS, 0, 0, 0.0)
         self._weigh = bind(weigh_classes, held)
         self._posterior = bind(onset_posterior, self._watch.ring.log_ratios, log_weights, 0)
-        self._next_frame = 0
+        self._next_frame, self._unreported = 0, deque[Decision]()
         self._arm()
 
     def _restart(self) -> None:
-        if self._phase is _Phase.CLASSIFYING:
-            self._arm()
+        """The stream goes on, and the next scene may have begun already."""
 
     def _arm(self) -> None:
         self._phase = _Phase.ARMED
@@ -202,11 +211,14 @@ class Watcher(ExactDecider):
         if self._exact is not None:
             return self._report(self._by_templates()) if self._weigh(self._held)[1] > self._exact.threshold else None
         offsets = np.append(marks["events"][marks["events"] >= events - len(ring.pixels)], events)
-        pixels, counts = (part.take(np.arange(offsets[0], events), mode="wrap") for part in (ring.pixels, ring.counts))
+        places = np.arange(offsets[0], events) % len(ring.pixels)
+        pixels, counts = ring.pixels[places], ring.counts[places]
         _, decision = self.classifier.advance(Block(0, 0, (offsets - offsets[0]).astype(np.uint32), pixels, counts), 0)
         return decision and self._report(decision)
 
-    def _follow_templates(self, exact: TemplateClassifier, events: Any, start: int) -> tuple[int, int, Decision | None]:
+    def _follow_templates(
+        self, exact: TemplateClassifier, events: _Events, start: int
+    ) -> tuple[int, int, Decision | None]:
         limit = start + self._onset.alarm + exact.goal.max_frames - int(self._watch.tally[0]["frames"])
         end, outcome = self._follow(self._held, *events, start, min(len(events[0]) - 1, limit), exact.threshold)
         if outcome == GONE:
@@ -215,7 +227,7 @@ class Watcher(ExactDecider):
             return end, outcome, self._report(replace(self._by_templates(), forced=outcome != SURE))
         return end, outcome, None
 
-    def _follow_network(self, block: Block, events: Any, start: int) -> tuple[int, int, Decision | None]:
+    def _follow_network(self, block: Block, events: _Events, start: int) -> tuple[int, int, Decision | None]:
         """The network must not run past the scene's end, nor the watch past the network's decision."""
         watch, stop = self._watch, min(block.frames, start + _LOOK_AHEAD_FRAMES)
         saved = watch.present.copy(), watch.gone.copy(), watch.tally.copy()

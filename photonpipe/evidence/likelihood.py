@@ -108,7 +108,7 @@ def add_frame(ratios: Ratios, pixels: U32, counts: U16, first: int, end: int) ->
                 if templates == 1:  # Looking up so short a row would cost several times what adding it does.
                     ratios.sums[ratios.first_sums[pixel]] += float(count) * weights[pixel]
                 else:
-                    add_row(ratios.rows, pixel, float(count), ratios.sums)
+                    add_row(ratios.rows, pixels[event], float(count), ratios.sums)
                 photons += count
     for index in range(len(ratios.sums)):
         ratios.sums[index] -= ratios.drifts[index]

@@ -55,7 +55,8 @@ def onset_posterior(log_ratios: F64, log_weights: F64, end: int) -> F64:
         top = max(top, posterior[first])
     for frame in range(first, frames):
         posterior[frame] = math.exp(posterior[frame] - top)
-    return posterior / posterior.sum()
+    posterior /= posterior.sum()
+    return posterior
 
 
 def credible_onset(posterior: F64) -> tuple[int, int, int]:

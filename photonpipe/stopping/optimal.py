@@ -29,7 +29,7 @@ def _axis(nats: float, reach: float) -> tuple[F64, F64]:
     grid = np.arange(-math.ceil((reach + _FLOOR_NATS) / spacing), math.ceil(reach / spacing) + 1) * spacing
     half = math.ceil((nats + 5 * deviation) / spacing)
     step = np.exp(-0.5 * ((np.arange(-half, half + 1) * spacing + nats) / deviation) ** 2)
-    return grid, step / step.sum()
+    return np.asarray(grid, np.float64), step / step.sum()
 
 
 def _solve(drifts: Sequence[float], error_cost: float, step: float) -> tuple[list[F64], F64, F64]:

@@ -140,7 +140,7 @@ def test_a_network_finds_a_digit_among_others(model):
         ({"target": [0, 1]}, "but not all"),
         ({"grid": (0, 3)}, "rows, columns"),
         ({"grid": 6}, "rows, columns"),
-        ({"grid": (10**6, 10**6)}, "at most"),
+        ({"grid": (10**6, 10**6)}, "up to"),
         ({"rule": "best"}, "no search rule"),
         ({"rule": "a-sprt"}, "--time-cost"),
         ({"gains": np.ones(6)}, "grid's shape"),

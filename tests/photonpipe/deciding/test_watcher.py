@@ -107,6 +107,16 @@ def test_after_a_reset_it_waits_for_the_scene_to_go():
     assert watch.push(film(4, (SPOTS[0], 500))).label == 0
 
 
+def test_push_drops_no_frame_and_no_decision():
+    frames, watch, pushed = film(6, *[(EMPTY, 400), (SPOTS[0], 400), (EMPTY, 400), (SPOTS[1], 400)] * 2), watcher(), []
+    for piece in np.split(frames, [1700, 2010, 2020, 2030, 3100]):
+        if (decision := watch.push(piece)) is not None:
+            pushed.append(decision)
+            watch.reset()
+    assert pushed == watcher().watch(frames)
+    assert len(pushed) == 4
+
+
 def test_its_memory_does_not_grow():
     watch, frames = watcher(), film(5, (EMPTY, 5000), (SPOTS[0], 5000))
     watch.watch(frames)
