@@ -28,8 +28,8 @@ def timed_sweep(out: Path, trials: int, *workers: str) -> float:
 
 def trials_for(seconds: float, out: Path) -> int:
     timed_sweep(out, 1, "--workers=1")  # Compiles the kernels, if need be.
-    start_up_s, probe_s = timed_sweep(out, 1, "--workers=1"), timed_sweep(out, 500, "--workers=1")
-    return max(1, round(500 * (seconds - start_up_s) / (probe_s - start_up_s)))
+    start_up_s, probe_s = timed_sweep(out, 1, "--workers=1"), timed_sweep(out, 1500, "--workers=1")
+    return max(1, round(1500 * (seconds - start_up_s) / (probe_s - start_up_s)))
 
 
 def main() -> None:
