@@ -49,7 +49,7 @@ class LeNet(nn.Module):
 
     @torch.no_grad()
     def interpolate(self) -> None:
-        """The norms' scales and shifts over log PPP: the value at the first level, and each decade's cubic from there."""
+        """The norms' scales and shifts over log PPP: their value at the first level, and a cubic for each decade."""
         scales = torch.stack([norm.weight / (norm.running_var + norm.eps).sqrt() for norm in self.norms])
         shifts = torch.stack([n.bias - n.running_mean * scale for n, scale in zip(self.norms, scales, strict=True)])
         self.curves = []

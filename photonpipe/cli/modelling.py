@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from rich.progress import Progress
 
+    from ..model.metadata import Metadata
     from ..training.data import HeldOut
 
 
@@ -40,20 +41,23 @@ class ModelOptions:
         if any(path.resolve() == self.out.resolve() for path in inputs):
             raise InputError(f"{self.out}: is one of the inputs. Choose another name for --out.")
 
-    def finish(self, proto: "ModelProto", held_out: "HeldOut", how: str, *, scheduled: bool) -> None:
-        """Certify the graph, write it, and say what it can do."""
-        from ..log.store import write_whole
+    def certify(self, proto: "ModelProto", held_out: "HeldOut", how: str, *, scheduled: bool) -> "Metadata":
         from ..training.certifying import certify
-        from ..training.summary import check_certified, summarise
 
-        count = len(held_out.certifying)
-        notes = {"made": how, "held_out": f"{len(held_out.fitting)} fit the thresholds, and {count} certify them"}
+        counts = len(held_out.fitting), len(held_out.certifying)
+        notes = {"made": how, "held_out": "{} fit the thresholds, and {} certify them".format(*counts)}
         notes |= {"credit": self.credit} if self.credit else {}
         with progress_bars() as bars:
-            metadata = certify(proto, held_out, scheduled=scheduled, error=self.error, notes=notes, track=bars.track)
+            return certify(proto, held_out, scheduled=scheduled, error=self.error, notes=notes, track=bars.track)
+
+    def write(self, proto: "ModelProto", metadata: "Metadata", held_out: "HeldOut") -> None:
+        """Write the model and say what it can do. If that is less than was asked, it is kept all the same."""
+        from ..log.store import write_whole
+        from ..training.summary import check_certified, summarise
+
         write_whole(self.out, proto.SerializeToString(), overwrite=self.overwrite)
-        print(summarise(metadata, self.out, count))
-        check_certified(metadata, self.out, self.error, count)
+        print(summarise(metadata, self.out, len(held_out.certifying)))
+        check_certified(metadata, self.out, self.error, len(held_out.certifying))
 
 
 def progress_bars() -> "Progress":

@@ -8,15 +8,18 @@ import msgspec
 import numpy as np
 import onnx
 
+from ..errors import ModelError
 from ..kernels import F64, I64
 from ..model.file import Model
 from ..model.metadata import METADATA_KEY, Confirmation, Metadata, Thresholds
 from .data import HeldOut
+from .examples import FLAT
 from .guarantee import error_bound
 from .thresholds import Frontier, Traces, fit_frontier
 from .trials import Tracer, Trial, draw_trials, mistakes
 
 FIRST_LOOK_PHOTONS = 8
+MOST_BLANK_TRIALS = 2000
 ROUND_ERRORS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
 
 Item = TypeVar("Item")
@@ -61,23 +64,31 @@ def certify(
     looks = scheduled_looks(limit) if scheduled else _looks(FIRST_LOOK_PHOTONS, limit, 64)
     tracer = Tracer(proto, "confirm" if confirms else "fast", examples, looks)
     repeats = np.clip((4000 if scheduled else 15_000) // len(held_out.fitting), 1, 4)
-    traces = tracer.trace(trials(np.repeat(held_out.fitting, repeats), "Fitting thresholds"))
-    frontier = fit_frontier(traces)
+    scenes = np.repeat(held_out.fitting, repeats)
+    traces = tracer.trace(trials(np.append(scenes, [FLAT] * (1 + len(scenes) // 4)), "Fitting thresholds"))
+    frontier = fit_frontier(traces, len(scenes))
     count = len(held_out.certifying)
     error = error or _round_error(1.15 * error_bound(frontier.errors.min() * count, count))
+    traces = traces[: len(scenes)]
     draft = _draft(frontier, traces, held_out, error, scheduled=scheduled, confirms=confirms, notes=notes)
 
-    if scheduled:  # Every member sees the same looks, so one trace serves them all.
-        traces = tracer.trace(trials(held_out.certifying, "Certifying"))
-        rates = [traces.outcome(frontier.knots, np.array(member.log_odds))[0] for member in draft.family]
-    else:
-        model = Model("draft", "", examples.shape, proto, draft)
-        rates = mistakes(model, trials(held_out.certifying, "Certifying")).mean(axis=0).tolist()
+    def bounds(chosen: I64, description: str) -> list[float]:
+        if scheduled:  # Every member sees the same looks, so one trace serves them all.
+            traced = tracer.trace(trials(chosen, description))
+            rates = [traced.outcome(frontier.knots, np.array(member.log_odds))[0] for member in draft.family]
+        else:
+            rates = mistakes(Model("draft", "", examples.shape, proto, draft), trials(chosen, description)).mean(axis=0)
+        return [error_bound(round(rate * len(chosen)), len(chosen)) for rate in rates]
+
+    # The promise covers a blank field too. A member must pass both tests, so together they keep their confidence.
+    blank = np.full(min(2 * count, MOST_BLANK_TRIALS), FLAT)
+    both = map(max, bounds(held_out.certifying, "Certifying"), bounds(blank, "Certifying a blank field"))
     family = tuple(
-        msgspec.structs.replace(member, error_bound=error_bound(round(rate * count), count))
-        for member, rate in zip(draft.family, rates, strict=True)
+        msgspec.structs.replace(member, error_bound=bound) for member, bound in zip(draft.family, both, strict=True)
     )
     least = family[0].error_bound
+    if least > ROUND_ERRORS[-1]:
+        raise ModelError("the network gets every held-out example wrong. Check the labels, and train it for longer.")
     metadata = msgspec.structs.replace(
         draft, family=family, default_error=error if least <= error else _round_error(least)
     )
@@ -86,7 +97,7 @@ def certify(
 
 
 def _round_error(least: float) -> float:
-    return next((error for error in ROUND_ERRORS if error >= least), 1.0)
+    return next((error for error in ROUND_ERRORS if error >= least), ROUND_ERRORS[-1])
 
 
 def _draft(

@@ -29,6 +29,7 @@ MAX_RECORDED_PHOTONS = 1 << 29
 MIN_TRIAL_PHOTONS = 32
 LOOSEST_ERROR = 0.1
 """With no error rate named, there must be examples enough to certify this one."""
+_NOTES = {".csv", ".db", ".ini", ".json", ".log", ".md", ".pdf", ".txt", ".xlsx", ".xml", ".yaml"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,12 @@ def read_images(path: Path, split: Split, **settings: Any) -> Images:
 def read_recordings(path: Path, mapping: Mapping, **options: Any) -> Recorded:
     """One file whose trials have truths, or a folder with a folder of recordings for each class."""
     folders = [entry for entry in visible_entries(path) if entry.is_dir()] if path.is_dir() else []
-    files = [(file, label) for label, folder in enumerate(folders) for file in visible_entries(folder)]
+    files = [
+        (file, label)
+        for label, folder in enumerate(folders)
+        for file in visible_entries(folder)
+        if file.suffix.lower() not in _NOTES
+    ]
     names, trials, truths, shapes, photons = tuple(folder.name for folder in folders), [], [], set(), 0
     for file, label in files or [(path, UNKNOWN)]:
         with registry.open(file, **options) as source:

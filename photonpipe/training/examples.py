@@ -12,6 +12,8 @@ from ..pixelmap.guard import roughness
 from ..sources.block import Shape
 from .light import expose
 
+FLAT = -1
+"""In place of an example's index: a scene with nothing in it."""
 DARK_SHARE = 0.03
 """The rate of a black pixel, as a share of a white one's."""
 DARK_SHARES = (0.009, 0.11)
@@ -32,7 +34,7 @@ class Examples(ABC):
 
     @abstractmethod
     def counts(self, chosen: I64, photons: F64, progress: float, rng: np.random.Generator) -> F32:
-        """(N, H, W, C) fresh counts of about so many photons each. An index of -1 gives a scene with nothing in it."""
+        """(N, H, W, C) fresh counts of about so many photons each. An index may be FLAT."""
 
     @abstractmethod
     def arrivals(self, index: int, photons: int, rng: np.random.Generator) -> U32:
@@ -63,10 +65,10 @@ class Images(Examples):
     def counts(self, chosen: I64, photons: F64, progress: float, rng: np.random.Generator) -> F32:
         size = len(chosen)
         images = self.images[chosen]
-        images[chosen < 0] = 0
+        images[chosen == FLAT] = 0
         dark = _log_uniform(min(DARK_SHARES[0], self.dark_share), max(DARK_SHARES[1], self.dark_share), size, rng)
         masked = rng.uniform(0, MOST_MASKED, size) * (rng.random(size) < 0.25)
-        saturates = (rng.random(size) < 0.05) & (chosen >= 0)
+        saturates = (rng.random(size) < 0.05) & (chosen != FLAT)
         saturation = _log_uniform(*SATURATIONS_PPP, size, rng) * saturates
         return expose(images, self.affines(size, progress, rng), dark, masked, photons, saturation, rng)
 
@@ -113,7 +115,7 @@ class Recorded(Examples):
         """Photons drawn without replacement are just what a shorter exposure could have counted."""
         counts = np.empty((len(chosen), *self.shape), np.float32)
         for image, index, wanted in zip(counts, chosen, rng.poisson(photons), strict=True):
-            if index < 0:
+            if index == FLAT:
                 image[:] = self._image(rng.integers(image.size, size=wanted, dtype=np.uint32))
             else:
                 pixels = self.trials[index]

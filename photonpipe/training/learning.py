@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..kernels import F64, I64, Bools
-from .examples import Examples
+from .examples import FLAT, Examples
 from .networks import Stages
 
 BATCH = 256
@@ -68,8 +68,13 @@ class Learner:
             for decays in (True, False)
         ]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-        self.spent = np.zeros(3)
-        """Steps, seconds, and the share of the budget."""
+        self.spent = np.zeros(2)
+        """Steps and seconds."""
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget that is spent. A run that resumes with a larger budget goes on learning."""
+        return float(min(1, max(self.spent[0] * BATCH / self.budget.samples, self.spent[1] / self.budget.seconds)))
 
     def run(
         self,
@@ -82,7 +87,7 @@ class Learner:
         if self.checkpoint.exists():
             self._load(arrays)
         saved_s = last_s = time.monotonic()
-        while (progress := self.spent[2]) < 1:
+        while (progress := self.progress) < 1:
             for group in self.optimiser.param_groups:
                 group["lr"] = LEARNING_RATE * min(0.05 + progress / 0.02, 1, (1 - progress) / 0.8)
             with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
@@ -91,13 +96,12 @@ class Learner:
             loss.backward()
             self.optimiser.step()
             now_s = time.monotonic()
-            self.spent[:2] += 1, (now_s - last_s) * (self.spent[0] > 0)  # The first step compiles kernels.
-            self.spent[2] = max(self.spent[0] * BATCH / self.budget.samples, self.spent[1] / self.budget.seconds)
+            self.spent += 1, (now_s - last_s) * (self.spent[0] > 0)  # The first step compiles kernels.
             last_s = now_s
-            if now_s - saved_s > CHECKPOINT_S or self.spent[2] >= 1:
+            if now_s - saved_s > CHECKPOINT_S or self.progress == 1:
                 self._save(arrays)
                 saved_s = now_s
-            show(min(1, self.spent[2]))
+            show(self.progress)
         self.network.eval()
 
     def _save(self, arrays: dict[str, F64]) -> None:
@@ -150,7 +154,7 @@ def learn(
         photons = exposures.draw(BATCH, rng)
         empty = rng.random(BATCH) < NOTHING_SHARE
         photons[empty & (rng.random(BATCH) < 0.1)] = 0.5  # Next to no photons must read as nothing there.
-        batch = np.where(empty, -1, rng.choice(chosen, BATCH))
+        batch = np.where(empty, FLAT, rng.choice(chosen, BATCH))
         counts = torch.from_numpy(examples.counts(batch, photons, progress, rng)).to(learner.device).permute(0, 3, 1, 2)
         truth = torch.from_numpy(np.where(empty, nothing, examples.labels[batch])).to(learner.device)
         *students, teacher = stages(counts, counts.sum((1, 2, 3)))

@@ -18,7 +18,7 @@ def warp(image: U8, affine: F64, brightness: F32) -> None:
             from_x = mid_x + affine[1, 0] * (y - mid_y) + affine[1, 1] * (x - mid_x) + affine[1, 2]
             from_y, from_x = min(max(from_y, 0.0), height - 1.0), min(max(from_x, 0.0), width - 1.0)
             top, left = np.uint64(from_y), np.uint64(from_x)
-            bottom, right = np.uint64(min(from_y + 1, height - 1.0)), np.uint64(min(from_x + 1, width - 1.0))
+            bottom, right = np.uint64(np.ceil(from_y)), np.uint64(np.ceil(from_x))
             down, across = from_y - top, from_x - left
             for channel in range(channels):
                 upper = image[top, left, channel] * (1 - across) + image[top, right, channel] * across

@@ -1,5 +1,6 @@
 """What a new model can promise, in words."""
 
+import math
 from pathlib import Path
 
 from ..errors import ModelError
@@ -12,15 +13,15 @@ from .thresholds import exposure_for
 
 def summarise(metadata: Metadata, path: Path, certifying: int) -> str:
     default = metadata.default_error
-    lines = [f"Wrote {path}. It was certified on {certifying:,} examples, with 95% confidence."]
-    if default < 1:
-        lines.append(" --error   mean photons   at a fixed exposure")
-        for error in [default, *[each for each in ROUND_ERRORS if default < each < 0.5][:3]]:
-            member = for_error(metadata, str(path), error)
-            fixed = exposure_for(member.error, *zip(*metadata.fixed, strict=True))
-            lines.append(
-                f"{error:8g} {member.mean_exposure:14,.0f} {fixed:21,.0f}{'   (default)' * (error == default)}"
-            )
+    lines = [
+        f"Wrote {path}. It was certified on {certifying:,} examples, with 95% confidence.",
+        " --error   mean photons   at a fixed exposure",
+    ]
+    for error in [default, *[each for each in ROUND_ERRORS if default < each < 0.5][:3]]:
+        member = for_error(metadata, str(path), error)
+        fixed = exposure_for(member.error, *zip(*metadata.fixed, strict=True))
+        beside = f"{fixed:,.0f}" if math.isfinite(fixed) else "out of reach"
+        lines.append(f"{error:8g} {member.mean_exposure:14,.0f} {beside:>21}{'   (default)' * (error == default)}")
     return "\n".join(lines)
 
 

@@ -11,6 +11,7 @@ from ..kernels import F64, I64, Bools, kernel
 SOFTNESSES = (1.0, 0.5, 0.25)
 """In nats. A trial stops with the chance sigmoid((log odds - threshold) / softness), so the cost has a gradient."""
 SMOOTHNESS = 3e-3
+KNOTS = 12
 LOG_ODDS_RANGE = (-12.0, 60.0)
 
 
@@ -21,6 +22,9 @@ class Traces:
     exposures: F64
     log_odds: F64
     wrong: Bools
+
+    def __getitem__(self, trials: slice) -> "Traces":
+        return Traces(self.exposures, self.log_odds[trials], self.wrong[trials])
 
     def stops(self, knots: F64, thresholds: F64) -> I64:
         """The look at which each trial ends."""
@@ -47,7 +51,7 @@ def exposure_for(error: float, exposures: ArrayLike, errors: ArrayLike) -> float
 
 @kernel
 def _soft_cost(log_odds: F64, wrong: Bools, spent: F64, thresholds: F64, softness: float) -> tuple[float, F64]:
-    """The mean of V_0, and its gradient. V_k = s_k (wrong_k + spent_k) + (1 - s_k) V_k+1, with s_k the chance to stop."""
+    """Mean V_0 and its gradient. V_k = s_k (wrong_k + spent_k) + (1 - s_k) V_k+1, with s_k the chance to stop."""
     trials, looks = log_odds.shape
     total, gradient = 0.0, np.zeros(looks)
     stop, alive = np.empty(looks), np.ones(looks)
@@ -108,13 +112,16 @@ class Frontier:
         return np.interp(np.linspace(low, max(low, high_error), count), rising, np.arange(len(rising)))
 
 
-def fit_frontier(traces: Traces, knot_count: int = 12) -> Frontier:
-    """From a cost of time so low that the limit costs 0.1% of error, to one at which the first look costs 5%."""
+def fit_frontier(traces: Traces, scenes: int | None = None) -> Frontier:
+    """From a cost of time so low that the limit costs 0.1% of error, to one at which the first look costs 5%.
+
+    All the trials shape the thresholds, but only the first `scenes` count in their errors and mean exposures.
+    """
     first, limit = traces.exposures[[0, -1]]
-    knots = np.geomspace(first, limit, knot_count)
-    thresholds, fitted = np.zeros(knot_count), []
+    knots = np.geomspace(first, limit, KNOTS)
+    thresholds, fitted = np.zeros(KNOTS), []
     for time_cost in np.geomspace(0.05 / first, 1e-3 / limit, 14):
         thresholds = fit_thresholds(traces, knots, time_cost, thresholds + 0.5)
         fitted.append(thresholds)
-    errors, mean_exposures = np.transpose([traces.outcome(knots, each) for each in reversed(fitted)])
+    errors, mean_exposures = np.transpose([traces[:scenes].outcome(knots, each) for each in reversed(fitted)])
     return Frontier(knots, np.array(fitted[::-1]), errors, mean_exposures)

@@ -1,5 +1,6 @@
 """Held-out trials, one an example: traced to the exposure limit, or decided by the real runtime."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..kernels import F32, F64, I64, U32, Bools
 from ..model.file import Model
 from ..model.graph import Part
 from ..sources.block import Block
-from .examples import Examples
+from .examples import FLAT, Examples
 from .thresholds import Traces
 
 Trial = tuple[int, U32]
@@ -18,7 +19,12 @@ Trial = tuple[int, U32]
 
 
 def draw_trials(examples: Examples, chosen: I64, photons: int, rng: np.random.Generator) -> Iterator[Trial]:
-    return ((int(examples.labels[index]), examples.arrivals(index, photons, rng)) for index in chosen)
+    """An index of FLAT gives an even field, as of a capped lens, whose truth is "nothing there"."""
+    for index in chosen:
+        if index == FLAT:
+            yield len(examples.class_names), rng.integers(math.prod(examples.shape), size=photons, dtype=np.uint32)
+        else:
+            yield int(examples.labels[index]), examples.arrivals(index, photons, rng)
 
 
 class Tracer:

@@ -22,6 +22,8 @@ from .trials import Tracer, draw_trials
 
 _PREFIX = "classifier/"
 _CONTRASTS = (1.0, 0.3, 0.1, -0.1)
+_NOTHING_LOG_ODDS = 3.0
+"""Before any photon. A flat field overturns these odds with a chance of exp(-3) at most, and a scene soon does."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ class Wrapper:
         top = node("ReduceMax", evidence)
         shares = node("Exp", node("Sub", evidence, top))
         log_ratio = node("Add", top, node("Log", node("ReduceMean", shares)))
-        joint = node("Concat", node("Add", classes, log_ratio), np.zeros((1, 1)), axis=1)
+        joint = node("Concat", node("Add", classes, log_ratio), [[_NOTHING_LOG_ODDS]], axis=1)
         node("LogSoftmax", joint, axis=1, name="fast")
         source = self._classifier
         return helper.make_model(

@@ -67,9 +67,12 @@ def command(
 
     cutting = file_options.given() | {k: v for k, v in [("trial_frames", trial_frames), ("labels", labels)] if v}
     mapping = Mapping(roi=roi, bin=bin, calibration=calibration)
+    recorded = bool(cutting) or not reading.holds_images(data)
+    if not recorded and mapping != Mapping():
+        raise InputError(f"{data}: --roi, --bin and --calibration are for recordings. Leave them out for images.")
     examples = (
         reading.read_recordings(data, mapping, **cutting)
-        if cutting or mapping != Mapping() or not reading.holds_images(data)
+        if recorded
         else reading.read_images(
             data, "train", max_ppp=options.max_ppp, dark_share=options.dark_share, jitter=jitter, mirror=mirror
         )
@@ -105,7 +108,10 @@ def command(
             show=lambda done: bars.update(task, completed=done),
         )
     how = f"photonpipe train: {passes:.0f} epochs of {len(chosen)} examples, seed {options.seed}"
+    # Nothing is written until all is certified, so that an interrupted command can be repeated as it stands.
+    metadata = options.certify(graph, held_out, how, scheduled=large)
     if fast_options:
-        fast_options.finish(fast_stage(graph), held_out, how, scheduled=False)
-    options.finish(graph, held_out, how, scheduled=large)
+        fast = fast_stage(graph)
+        fast_options.write(fast, fast_options.certify(fast, held_out, how, scheduled=False), held_out)
+    options.write(graph, metadata, held_out)
     checkpoint.unlink()

@@ -40,4 +40,4 @@ def command(
     print(f"{classifier} errs on {wrapper.clean_error:.1%} of clean images.")
     with progress_bars() as bars:
         graph = wrapper.graph(bars.track)
-    options.finish(graph, held_out, "photonpipe wrap", scheduled=True)
+    options.write(graph, options.certify(graph, held_out, "photonpipe wrap", scheduled=True), held_out)
