@@ -56,12 +56,14 @@ def _source_digest(path: str) -> int:
 
 def _compile(function: Function, *, allocates: bool) -> Function:
     # numba's cache misses edits to callees in other files, so their sources go into the cache entry's name.
-    digest = _source_digest(function.__code__.co_filename) ^ _source_digest(simd.__file__)
+    digest = _source_digest(function.__code__.co_filename) + _source_digest(simd.__file__) + _source_digest(__file__)
     for callee in map(function.__globals__.get, function.__code__.co_names):
         if isinstance(callee, numba.core.dispatcher.Dispatcher):
             digest = zlib.crc32(callee.py_func.__qualname__.encode(), digest)
     function.__qualname__ += f"_{digest:08x}"
-    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=allocates)(function)
+    # A call passes each field of a nested tuple on the stack, so lean kernels are inlined.
+    options = {"fastmath": _FAST_MATH, "error_model": "numpy", "_nrt": allocates, "forceinline": not allocates}
+    compiled = numba.njit(nogil=True, **options)(function)
     with suppress(RuntimeError):  # Where no folder is writable, each process compiles for itself.
         compiled._cache = _Cache(function)
     return cast(Function, compiled)

@@ -9,6 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from ..errors import InputError
 from ..log.summary import Tally, format_time
 from ..pipeline.records import Account, Observer, Setup, Trial
 from ..pipeline.run import require_distinct, run
@@ -88,6 +89,8 @@ def run_in_terminal(
     inputs = {"source": name, "model": test.model, "calibration": geometry.calibration}
     for role, path in inputs.items():
         require_distinct(**{role: path}, out=options.out, record=options.record)
+    if options.view and options.view_feed:
+        raise InputError("--view serves a page itself, and --view-feed feeds `photonpipe view`. Give one of the two.")
     mapping = with_defaults(Mapping(**asdict(geometry)), source.mapping)
     settings = asdict(options)
     settings["view"] = settings.pop("view_feed") or options.view

@@ -72,6 +72,7 @@ class Classifier(Decider):
             "costs": None if costs is None else np.asarray(costs, float).tolist(),
         }
         self._ppp_per_frame = ppp_per_frame
+        self._deciding_output = "confirm" if metadata.confirmation else "fast"
         self._network = Network(self.model, 1.0)
         height, width, channels = self.input_shape
         self.attach(Sensor(name="frames", height=height, width=width, channels=channels, ppp_per_frame=ppp_per_frame))
@@ -106,6 +107,7 @@ class Classifier(Decider):
 
     def _restart(self) -> None:
         self._forget(self._held)
+        self._shown_output = "fast"
 
     def advance(self, block: Block, start: int) -> tuple[int, Decision | None]:
         if self._lacks_light:
@@ -126,6 +128,7 @@ class Classifier(Decider):
 
     def _decide(self, tick: int, *, truncated: bool) -> Decision:
         answer, frames, photons, confidence, unsure = self._verdict(self._held)
+        self._shown_output = self._deciding_output
         forced = unsure and not truncated
         if tick * self._network.tick_exposure < self._test.least_exposure:
             # The network was never trained on so little light, so its answer would mean nothing.
@@ -135,7 +138,7 @@ class Classifier(Decider):
     def conclude(self) -> Decision | None:
         if self._tally["frames"][0] == 0:
             return None
-        self.log_posteriors("confirm" if self._test.confirms else "fast")
+        self.log_posteriors(self._deciding_output)
         return self._decide(int(self._tally["tick"][0]), truncated=True)
 
     def log_posteriors(self, output: str = "fast") -> F64:
@@ -148,7 +151,7 @@ class Classifier(Decider):
 
     def evidence(self) -> tuple[F64, float]:
         test, exposure = self._test, float(self._tally["tick"][0]) * self._network.tick_exposure
-        log_scores = self.log_posteriors() if exposure > 0 else 0.0
+        log_scores = self.log_posteriors(self._shown_output) if exposure > 0 else 0.0
         return _normalised(log_scores + test.rule.log_priors), threshold_at(test.log_knots, test.log_odds, exposure)
 
     def describe(self) -> dict[str, Any]:

@@ -11,6 +11,9 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 Array = NDArray[Any]
 
+# The package's own setting came too late if the user's program imported ONNX Runtime first.
+onnxruntime.disable_telemetry_events()
+
 
 def attributes(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}

@@ -99,6 +99,12 @@ def test_a_decision_stands_until_reset(two_stages):
     assert two_stages.push(trial(1)) != first
 
 
+def test_after_a_stop_the_evidence_is_that_which_decided(two_stages):
+    two_stages.reset()
+    decision = two_stages.push(trial(0))
+    assert np.exp(two_stages.evidence()[0][decision.label]) == pytest.approx(decision.confidence)
+
+
 def test_the_dark_ends_at_the_frame_limit_with_nothing_there(two_stages):
     two_stages.reset()
     decision = two_stages.push(np.zeros((3000, 6, 5), bool))
