@@ -125,9 +125,12 @@ def stack_rows(folder: Path, rng: np.random.Generator) -> Iterator[Row]:
     def stack_row(kind: str, path: Path, count: int, name: str, peer: Callable[[], object]) -> Row:
         return row(f"read {kind}, 512x512, p = 0.001", "frame", count, lambda: read_through(path), name, peer)
 
-    def load_hdf5() -> None:
+    def load_hdf5() -> np.ndarray:
         with h5py.File(hdf5) as file:
-            file["frames"][()]
+            return file["frames"][()]
+
+    def load_tiff() -> np.ndarray:
+        return tifffile.imread(tiff, maxworkers=1)
 
     np.save(npy, frames)
     yield stack_row("a .npy stack", npy, 1000, "np.load and np.flatnonzero", lambda: np.flatnonzero(np.load(npy) > 0))
@@ -135,9 +138,12 @@ def stack_rows(folder: Path, rng: np.random.Generator) -> Iterator[Row]:
         with h5py.File(hdf5, "w") as file:
             storage = {"compression": "gzip", "chunks": (4, SIDE, SIDE)} if is_compressed else {}
             file.create_dataset("frames", data=frames, **storage)
-        yield stack_row(f"{kind} HDF5 stack", hdf5, 1000, "h5py", load_hdf5)
         tifffile.imwrite(tiff, frames, compression="zlib" if is_compressed else None)
-        yield stack_row(f"{kind} TIFF stack", tiff, 1000, "tifffile", lambda: tifffile.imread(tiff, maxworkers=1))
+        for form, path, name, load in ("HDF5", hdf5, "h5py", load_hdf5), ("TIFF", tiff, "tifffile", load_tiff):
+            yield stack_row(f"{kind} {form} stack", path, 1000, name, load)
+            if not is_compressed:
+                name += ", then np.flatnonzero"
+                yield stack_row(f"{kind} {form} stack", path, 1000, name, lambda load=load: np.flatnonzero(load() > 0))
     images.mkdir()
     for number, frame in enumerate(frames[:300]):
         Image.fromarray(frame.astype(np.uint16)).save(images / f"IMG{number:05}.png")
