@@ -22,12 +22,19 @@ _AS_THEY_ARE = frozenset({_BOOL, _UINT8, _UINT16})
 
 @lean_kernel
 def _scan_dense(data: U8, pixel_count: int, size: int, offsets: U32, pixels: U32, counts: U16) -> int:
-    """List the pixels that are not zero, each `size` bytes long and little-endian. Gives how many there are."""
+    """List the pixels that are not zero, each `size` bytes long and little-endian. Gives how many there are.
+
+    If there may be no room for them, it gives up with -1.
+    """
     frame_bytes, found = pixel_count * size, 0
     for frame in range(len(data) // frame_bytes):
         base = frame * frame_bytes
         for start in range(0, frame_bytes, 64):
             lit = nonzero_bytes(data, base + start, min(64, frame_bytes - start))
+            if not lit:
+                continue
+            if found + 64 > len(pixels):
+                return -1
             if size == 2:
                 lit = (lit | lit >> np.uint64(1)) & np.uint64(0x5555555555555555)
             while lit:
@@ -56,11 +63,14 @@ def _bytes(frames: NDArray[np.generic]) -> U8:
 def dense_events(frames: NDArray[np.generic]) -> tuple[U32, U32, U16 | None]:
     """The offsets, pixels and counts (None if all are one) of (frames, pixels) counts."""
     dense = _as_counts(frames)
-    events = np.count_nonzero(dense)
-    offsets = np.zeros(len(dense) + 1, np.uint32)
-    pixels, counts = np.empty(events, np.uint32), np.empty(events, np.uint16)
-    _scan_dense(dense.reshape(-1).view(np.uint8), dense.shape[1], dense.itemsize, offsets, pixels, counts)
-    return offsets, pixels, counts if frames.dtype != _BOOL and counts.max(initial=0) > 1 else None
+    data, offsets = dense.reshape(-1).view(np.uint8), np.zeros(len(dense) + 1, np.uint32)
+    room = dense.size // 256  # Enough in dim light, which then takes one pass and not two.
+    while True:
+        pixels, counts = np.empty(room + 64, np.uint32), np.empty(room + 64, np.uint16)
+        if (events := _scan_dense(data, dense.shape[1], dense.itemsize, offsets, pixels, counts)) >= 0:
+            counted = frames.dtype != _BOOL and counts[:events].max(initial=0) > 1
+            return offsets, pixels[:events], counts[:events] if counted else None
+        room = int(np.count_nonzero(dense))
 
 
 class Scanner:
@@ -71,7 +81,7 @@ class Scanner:
         self._pixel_count = shape[0] * shape[1] * shape[2]
         self._piece_frames = max(1, _SCAN_BYTES // self._pixel_count)
         self._offsets = np.zeros(self._piece_frames + 1, np.uint32)
-        self._pixels = np.empty(self._piece_frames * self._pixel_count, np.uint32)
+        self._pixels = np.empty(self._piece_frames * self._pixel_count + 64, np.uint32)
         self._counts = np.empty(len(self._pixels), np.uint16)
         self._dark_frame = Block(0, 0, np.zeros(2, np.uint32), np.zeros(0, np.uint32))
         self._scan = bind(_scan_dense, np.zeros(0, np.uint8), 1, 1, self._offsets, self._pixels, self._counts)
