@@ -122,7 +122,7 @@ def _draft(
         has_nothing=True,
         clock="photons",
         looks=tuple(traces.exposures.tolist()) if scheduled else None,
-        confirmation=Confirmation(margin=0.3, min_wait=typical / 12, growth=1.5, max_wait=typical)
+        confirmation=Confirmation(margin=0.8, min_wait=typical / 14, growth=1.5, max_wait=typical)
         if confirms
         else None,
         knots=tuple(frontier.knots.tolist()),
