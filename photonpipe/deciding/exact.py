@@ -25,6 +25,8 @@ def guard_for(templates: Templates, sensor: Sensor, pixel_map: PixelMap, *, acti
     """Templates from recordings show the sensor's hot pixels already. A gate, or a bin, hides how rough a scene is."""
     if templates.estimated:
         return None
+    # Templates model the dark counts, so there is no need to warn of them.
+    pixel_map = pixel_map._replace(dark_per_frame=pixel_map.dark_per_frame[:0])
     if active or pixel_map.bin > 1:
         return Guard(sensor, pixel_map, None)
     # The border counts too, since a search sets unlike templates side by side.
