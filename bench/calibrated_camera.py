@@ -52,8 +52,10 @@ def main() -> None:
     parser.add_argument("--split", default="test", choices=["train", "test"])
     parser.add_argument("--trials", type=int, default=10_000)
     parser.add_argument("--model", default="mnist")
-    parser.add_argument("--bin", type=int, default=4, help="Sensor pixels along one pixel of a digit.")
-    parser.add_argument("--ppp-per-frame", type=float, nargs="+", default=[0.02], help="Falling on a sensor pixel.")
+    parser.add_argument("--bin", type=int, default=2, help="Sensor pixels along one pixel of a digit.")
+    parser.add_argument(
+        "--ppp-per-frame", type=float, nargs="+", default=[0.16, 0.08, 0.04], help="Falling on a sensor pixel."
+    )
     arguments = parser.parse_args()
     binning, truths = arguments.bin, load_scenes(arguments.data, arguments.split).labels[: arguments.trials]
     scenes = {"scenes": arguments.data, "split": arguments.split, "scale": binning}

@@ -25,8 +25,8 @@ _REST_WINDOWS = 7
 _REST_PHOTONS_A_PIXEL = 16  # A large sensor fills a window in few frames, so it can rest for more of them.
 _OPENINGS = 32
 _FEW_PHOTONS = 8
-_DARK_SHARES = 0.5, 0.9  # Between these there is a scene, but it is drowning. Above, there is none.
-_DARK_COUNTS = 2000  # The share is judged once this many are due.
+_DARK_SHARES = 0.1, 0.9  # From the first on, a network errs measurably more. Past the second, there is no scene.
+_DARK_COUNTS = 500  # The share is judged once this many are due.
 _SMOOTHEST = 0.01
 _ONE_EACH = np.empty(0, np.uint16)
 
@@ -113,7 +113,7 @@ class Guard:
             if _DARK_SHARES[0] < (share := dark / max(self._photons, 1)) < _DARK_SHARES[1]:
                 logging.getLogger("photonpipe").warning(
                     f"{self._name}: {share:.0%} of the counts are dark counts. Unless the model was made for that, its "
-                    "error rate will not hold. Give the scene more light, or train with that --dark-share."
+                    "error rate may not hold. Give the scene more light, or train with a higher --dark-share."
                 )
 
     def _complaint(self) -> str:

@@ -69,7 +69,7 @@ def test_stuck_pixels_are_caught_even_if_every_trial_is_one_frame_but_a_repeated
         one_frame_trials((frames_of(0.0025 * DIGIT, 20) > 0) | HOT)
 
 
-@pytest.mark.parametrize(("white", "warnings"), [(0.2, 0), (0.025, 1), (0, 0)])
+@pytest.mark.parametrize(("white", "warnings"), [(2, 0), (0.3, 1), (0.025, 1), (0, 0)])
 def test_a_scene_that_drowns_in_dark_counts_is_reported_once(white, warnings, caplog):
     calibration = Calibration(HOT, dark_per_frame=np.where(HOT, 1, 0.01))
     inspect(frames_of(white * DIGIT + np.where(HOT, 1, 0.01), 1000), mapping=Mapping(calibration=calibration))
