@@ -152,11 +152,14 @@ def test_a_replay_repeats_a_live_run(live, tmp_path, paced):
 
 
 def test_a_longer_test_is_truncated_where_the_held_frames_run_out(live, tmp_path):
-    first = photonpipe.load_run(live[0] / "run.h5").trials
+    with h5py.File(live[0] / "raw.h5") as file:
+        recorded = np.bincount(file["blocks"]["trial"], file["blocks"]["frames"])
+    needed = int(np.median(recorded))
     with photonpipe.open(live[0] / "raw.h5") as source:
-        list(photonpipe.run(source, photonpipe.Classifier("mnist-fast", exposure_frames=500), out=tmp_path / "long.h5"))
-    run, short = photonpipe.load_run(tmp_path / "long.h5"), first["frames"] + first["overshoot"] < 500
-    assert np.array_equal(run.trials["truncated"], short) and run.summary.labelled == 40 - short.sum()
+        classifier = photonpipe.Classifier("mnist-fast", exposure_frames=needed)
+        list(photonpipe.run(source, classifier, out=tmp_path / "long.h5"))
+    run, short = photonpipe.load_run(tmp_path / "long.h5"), recorded < needed
+    assert np.array_equal(run.trials["truncated"], short) and run.summary.labelled == 40 - short.sum() < 40
 
 
 def test_it_keeps_the_contract_of_a_source(live):
