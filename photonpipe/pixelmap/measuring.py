@@ -88,9 +88,11 @@ def from_dark(dark: Stack) -> Calibration:
         raise CalibrationError(
             f"{dark.name}: {dark.frames:,} frames are too few to find every hot pixel. Take ten times as many."
         )
+    bad = dark.counts > threshold
+    counts = np.where(bad, dark.counts, typical + (dark.counts - typical) * _real_share(dark, typical, good))
     return Calibration(
-        bad=dark.counts > threshold,
-        dark_per_frame=(dark.counts / dark.frames).astype(np.float32),
+        bad=bad,
+        dark_per_frame=(counts / dark.frames).astype(np.float32),
         exposure_s=dark.exposure_s,
         notes={"dark": f"{dark.frames} frames of {dark.name}"},
     )
@@ -130,10 +132,13 @@ def _gains(flat: Stack, channel: int, signal: F64, masked: Bools) -> tuple[F64, 
     if (_surroundings((bad & ~masked)[..., None].astype(np.float64)) > 0).mean() > 0.05:
         raise CalibrationError(f"{flat.name}: the flat field is far from even. Show the sensor a plain, lit surface.")
     counts, mean = flat.counts[..., channel][~bad].mean(), signal[~bad].mean()
-    shot_variance = flat.frames * np.expm1(counts / flat.frames) if flat.binary else counts
-    # Only the part of the spread that shot noise cannot explain is believed, so a short flat field does no harm.
-    believed = 1 - shot_variance / max(signal[~bad].var(), shot_variance)
-    return np.where(bad, 0, 1 + believed * (signal / mean - 1)), bad
+    return np.where(bad, 0, 1 + _real_share(flat, counts, signal[~bad]) * (signal / mean - 1)), bad
+
+
+def _real_share(stack: Stack, mean_count: float, values: F64) -> float:
+    """The share of the values' variance that shot noise cannot explain. A test would take the rest for evidence."""
+    shot_variance = stack.frames * np.expm1(mean_count / stack.frames) if stack.binary else mean_count
+    return float(1 - shot_variance / values.var()) if values.var() > shot_variance else 0.0
 
 
 def _surroundings(image: F64) -> F64:

@@ -5,6 +5,7 @@ import shlex
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.stats import binom
 from support.likelihoods import search_scenes, spot
 
 import photonpipe
@@ -160,3 +161,15 @@ def test_a_bad_option_is_named_before_anything_is_written(options, message, tmp_
     with pytest.raises(InputError, match=message):
         command(f"attach emulator {SPOTS} {options} --out run.h5")
     assert not (tmp_path / "run.h5").exists()
+
+
+def test_a_calibrated_sensor_keeps_the_error_rate_where_dark_counts_outshine_the_scene():
+    sensor = "emulator:spad512 --set height=64 --set width=64 --set dark_spread=0.2"
+    tiles = np.rint(np.array([50, 255])[:, None, None] * spot(16, 3)).astype(np.uint8)
+    np.savez("grid.npz", images=search_scenes(tiles, 4)["rates"], labels=np.arange(32) % 2)
+    for name, image in zip(("dim", "bead"), tiles, strict=True):
+        Image.fromarray(image).save(f"{name}.png")
+    command(f"calibrate {sensor} --set scenes=dark --out chip.h5")
+    test = "--templates dim.png --templates bead.png --target bead --calibration chip.h5"
+    command(f"attach {sensor} --scenes grid.npz {test} --trials 400 --out run.h5")
+    assert binom.sf(photonpipe.load_run("run.h5").summary.errors - 1, 400, 0.01) > 0.01

@@ -81,6 +81,12 @@ def test_an_uncapped_lens_is_noticed_and_can_be_declared():
     np.testing.assert_array_equal(from_scenes(lit).bad, HOT)
 
 
+@pytest.mark.parametrize(("spread", "frames", "tolerance"), [(0, 20_000, 0.03), (0.3, 2_000_000, 0.06)])
+def test_dark_rates_keep_their_own_spread_and_not_their_shot_noise(spread, frames, tolerance):
+    rates = 2.5e-4 * np.random.default_rng(3).lognormal(0, spread, SHAPE)
+    assert np.std(from_dark(counted(rates, frames)).dark_per_frame - rates) < tolerance * 2.5e-4
+
+
 def test_a_short_flat_field_does_not_add_its_shot_noise_to_an_even_sensor():
     dark = from_dark(counted(np.full(SHAPE, 1e-4), 1000))
     assert with_flat_field(dark, counted(np.full(SHAPE, 0.05), 1000)).gain.std() < 0.01
