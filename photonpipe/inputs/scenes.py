@@ -54,16 +54,6 @@ def load_scenes(path: str | os.PathLike[str], split: Split = "test") -> Scenes:
     return _from_folders(path)
 
 
-def has_splits(path: str | os.PathLike[str]) -> bool:
-    """Whether "train" and "test" give different scenes."""
-    path = Path(path)
-    if path.is_dir():
-        parts = _idx_files(path) or _split_folders(path)
-    else:
-        parts = list(load_archive(path)) if path.suffix.lower() == ".npz" else []
-    return {"train", "test"} <= {_split_of(part) for part in parts}
-
-
 def _split_of(name: str) -> str | None:
     words = set(re.split(r"[-._ ]", name.lower()))
     return next((split for split, spellings in _SPLIT_WORDS.items() if words & spellings), None)

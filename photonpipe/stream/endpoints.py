@@ -29,7 +29,8 @@ def bind(server: zmq.Socket[bytes], endpoint: str) -> str:
         server.ipv6 = "[" in address
         server.bind(endpoint.replace("//localhost:", "//127.0.0.1:"))
     except zmq.ZMQError as error:
-        raise SourceError(f"{endpoint}: cannot serve here ({zmq.strerror(error.errno or 0)}). Try another --bind.") from None
+        cause = zmq.strerror(error.errno or 0)
+        raise SourceError(f"{endpoint}: cannot serve here ({cause}). Try another --bind.") from None
     return server.getsockopt_string(zmq.LAST_ENDPOINT)
 
 

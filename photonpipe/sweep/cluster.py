@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 from distributed import Client, Future, KilledWorker, wait
-from distributed.comm import get_address_host_port
+from distributed.comm.addressing import get_address_host_port
 
 from ..errors import InputError, SourceError
 from . import remote

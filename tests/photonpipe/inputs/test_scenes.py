@@ -12,7 +12,7 @@ from PIL import Image
 from photonpipe.errors import InputError
 from photonpipe.inputs.arrays import load_archive, load_array
 from photonpipe.inputs.images import read_image
-from photonpipe.inputs.scenes import has_splits, load_scenes
+from photonpipe.inputs.scenes import load_scenes
 
 IMAGES = np.random.default_rng(0).integers(256, size=(4, 5, 6), dtype=np.uint8)
 LABELS = np.array([0, 0, 1, 1], np.uint8)
@@ -91,7 +91,6 @@ def test_splits(tmp_path):
         save_image(tmp_path / "folders" / split / str(LABELS[index]) / f"{index}.png", Image.fromarray(image))
     for path in tmp_path / "keras.npz", folder, tmp_path / "folders":
         train, test = load_scenes(path, "train"), load_scenes(path)
-        assert has_splits(path)
         assert_array_equal(np.concatenate([train.images, test.images])[..., 0], IMAGES)
         assert [part.names[label] for part in (train, test) for label in part.labels] == ["0", "0", "1", "1"]
 
