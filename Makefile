@@ -6,7 +6,7 @@ demo: .venv/installed
 	.venv/bin/photonpipe demo
 
 test: .venv-dev/installed
-	.venv-dev/bin/pytest
+	.venv-dev/bin/pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .
@@ -21,5 +21,5 @@ lint: .venv-dev/installed
 
 .venv-dev/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-dev
-	.venv-dev/bin/pip install --quiet --editable '.[dev]'
+	.venv-dev/bin/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
