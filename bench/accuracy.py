@@ -13,6 +13,8 @@ from photonpipe.inputs.scenes import Scenes, load_scenes
 from photonpipe.training.thresholds import exposure_for
 
 REFERENCE_PPP = 0.0025
+CURVE_TRIALS = 50_000
+"""Each test digit five times. With one pass, shot noise alone moves the light for 1% by some 5%."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def decide(classifier: photonpipe.Classifier, scenes: Path | str, trials: int = 
     sensor = {"ppp_per_frame": REFERENCE_PPP, "seed": 1} | sensor
     height, width, channels = classifier.input_shape
     if isinstance(scenes, Path):
-        shown, truths = test_set(scenes).images, test_set(scenes).labels[:trials].tolist()
+        shown, truths = test_set(scenes).images, np.resize(test_set(scenes).labels, trials).tolist()
     else:
         shown, truths = np.full((1, height, width, channels), 255 * (scenes == "flat"), np.uint8), [None] * trials
     with photonpipe.open("emulator", scenes=shown, **sensor) as source:

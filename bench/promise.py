@@ -6,7 +6,7 @@ python bench/promise.py --mnist MNIST_FOLDER --cifar10 cifar10.npz
 import argparse
 from pathlib import Path
 
-from accuracy import curve, decide, light_for
+from accuracy import CURVE_TRIALS, curve, decide, light_for
 
 from photonpipe import Classifier
 
@@ -36,8 +36,9 @@ def promises(model: str, errors: tuple[float, ...], data: Path) -> None:
 
 
 def mnist(data: Path) -> None:
-    print("mnist:", light_for(0.01, curve("mnist", data, (0.007, 0.008, 0.009, 0.01, 0.011, 0.013, 0.016))))
-    print("mnist-fast:", light_for(0.02, curve("mnist-fast", data, (0.016, 0.018, 0.02, 0.022, 0.026))))
+    errors = 0.007, 0.008, 0.009, 0.01, 0.013
+    print("mnist:", light_for(0.01, curve("mnist", data, errors, trials=CURVE_TRIALS)))
+    print("mnist-fast:", light_for(0.02, curve("mnist-fast", data, (0.018, 0.02, 0.025), trials=CURVE_TRIALS)))
     promises("mnist", (0.01, 0.02, 0.05), data)
     promises("mnist-fast", (0.02, 0.05), data)
 

@@ -13,8 +13,8 @@ from ..kernels import F64, I64
 from ..model.file import Model
 from ..model.metadata import METADATA_KEY, Confirmation, Metadata, Thresholds
 from .data import HeldOut
-from .examples import FLAT
-from .guarantee import error_bound
+from .examples import FLAT, Examples
+from .guarantee import error_bound, least_plausible
 from .thresholds import Frontier, Traces, fit_frontier
 from .trials import Tracer, Trial, draw_trials, mistakes
 
@@ -57,8 +57,8 @@ def certify(
     examples, limit = held_out.examples, held_out.limit_photons
     rng = np.random.default_rng([held_out.seed, len(held_out.fitting)])
 
-    def trials(chosen: I64, description: str) -> Iterable[Trial]:
-        return track(draw_trials(examples, chosen, limit, rng), total=len(chosen), description=description)
+    def trials(chosen: I64, description: str, shown: Examples = examples) -> Iterable[Trial]:
+        return track(draw_trials(shown, chosen, limit, rng), total=len(chosen), description=description)
 
     confirms = any(output.name == "confirm" for output in proto.graph.output)
     looks = scheduled_looks(limit) if scheduled else _looks(FIRST_LOOK_PHOTONS, limit, 64)
@@ -72,19 +72,24 @@ def certify(
     traces = traces[: len(scenes)]
     draft = _draft(frontier, traces, held_out, error, scheduled=scheduled, confirms=confirms, notes=notes)
 
-    def bounds(chosen: I64, description: str) -> list[float]:
+    def errors(drawn: Iterable[Trial]) -> F64:
         if scheduled:  # Every member sees the same looks, so one trace serves them all.
-            traced = tracer.trace(trials(chosen, description))
-            rates = [traced.outcome(frontier.knots, np.array(member.log_odds))[0] for member in draft.family]
-        else:
-            rates = mistakes(Model("draft", "", examples.shape, proto, draft), trials(chosen, description)).mean(axis=0)
-        return [error_bound(round(rate * len(chosen)), len(chosen)) for rate in rates]
+            traced = tracer.trace(drawn)
+            return np.array([traced.outcome(frontier.knots, np.array(member.log_odds))[0] for member in draft.family])
+        return np.asarray(mistakes(Model("draft", "", examples.shape, proto, draft), drawn).mean(axis=0))
 
-    # The promise covers a blank field too. A member must pass both tests, so together they keep their confidence.
+    def bounds(chosen: I64, description: str) -> list[float]:
+        return [error_bound(round(rate * len(chosen)), len(chosen)) for rate in errors(trials(chosen, description))]
+
+    # A member must pass every test, so together they keep their confidence.
     blank = np.full(min(2 * count, MOST_BLANK_TRIALS), FLAT)
-    both = map(max, bounds(held_out.certifying, "Certifying"), bounds(blank, "Certifying a blank field"))
+    tests = [bounds(held_out.certifying, "Certifying"), bounds(blank, "Certifying a blank field")]
+    if not scheduled and (darker := examples.darker()):
+        rates = errors(trials(held_out.certifying, "Trying more dark counts", darker))
+        tests.append([least_plausible(round(rate * count), count) for rate in rates])
     family = tuple(
-        msgspec.structs.replace(member, error_bound=bound) for member, bound in zip(draft.family, both, strict=True)
+        msgspec.structs.replace(member, error_bound=max(found))
+        for member, *found in zip(draft.family, *tests, strict=True)
     )
     least = family[0].error_bound
     if least > ROUND_ERRORS[-1]:
@@ -111,7 +116,7 @@ def _draft(
     notes: dict[str, str],
 ) -> Metadata:
     """All but the bounds. Members lie closest around the default error rate, where a step too many wastes light."""
-    positions = np.unique(np.append(frontier.spread(28), frontier.between(0.6 * error, 1.1 * error, 20)).round(2))
+    positions = np.unique(np.append(frontier.spread(20), frontier.between(0.6 * error, error, 12)).round(2))
     family = []
     for thresholds, _ in itertools.groupby(tuple(frontier.at(position).round(3).tolist()) for position in positions):
         rate, mean_exposure = traces.outcome(frontier.knots, np.array(thresholds))
@@ -122,7 +127,7 @@ def _draft(
         has_nothing=True,
         clock="photons",
         looks=tuple(traces.exposures.tolist()) if scheduled else None,
-        confirmation=Confirmation(margin=0.8, min_wait=typical / 14, growth=1.5, max_wait=typical)
+        confirmation=Confirmation(margin=1.0, min_wait=typical / 20, growth=1.4, max_wait=0.7 * typical)
         if confirms
         else None,
         knots=tuple(frontier.knots.tolist()),

@@ -3,7 +3,7 @@
 import math
 import zlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ FLAT = -1
 """In place of an example's index: a scene with nothing in it."""
 DARK_SHARE = 0.03
 """The rate of a black pixel, as a share of a white one's."""
+BEARABLE_DARK_SHARE = 0.1
 DARK_SHARES = (0.009, 0.11)
 MOST_MASKED = 0.07
 SATURATIONS_PPP = (0.05, 2.0)
@@ -47,6 +48,10 @@ class Examples(ABC):
     @abstractmethod
     def digest(self) -> str:
         """Tells one set of examples and settings from another."""
+
+    def darker(self) -> "Examples | None":
+        """The same scenes with the most dark counts that a model should bear, if these have fewer."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +89,9 @@ class Images(Examples):
     def digest(self) -> str:
         settings = self.max_ppp, self.dark_share, self.jitter, self.mirror
         return f"{zlib.crc32(self.images.data, zlib.crc32(self.labels.data)):08x} {settings}"
+
+    def darker(self) -> "Images | None":
+        return replace(self, dark_share=BEARABLE_DARK_SHARE) if self.dark_share < BEARABLE_DARK_SHARE else None
 
     def rates(self, image: U8 | F64) -> F64:
         return np.asarray(self.dark_share + (1 - self.dark_share) / 255 * image)

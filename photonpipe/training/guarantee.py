@@ -13,6 +13,11 @@ def error_bound(errors: float, trials: int) -> float:
     return 1.0 if errors >= trials else float(betaincinv(errors + 1, trials - errors, CONFIDENCE))
 
 
+def least_plausible(errors: int, trials: int) -> float:
+    """The error rate that so many errors are just significantly above, at the 1% level."""
+    return float(betaincinv(errors, trials - errors + 1, 0.01)) if errors else 0.0
+
+
 def trials_needed(target: float, error: float = 0.0) -> int | None:
     """About how many trials certify `target` for a test that errs at the rate `error`. None if no number would."""
     trials = math.ceil(math.log1p(-CONFIDENCE) / math.log1p(-target))

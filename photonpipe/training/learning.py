@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..kernels import F64, I64, Bools
 from .examples import FLAT, Examples
-from .networks import Stages
+from .networks import Caution, Stages
 
 BATCH = 256
 LEARNING_RATE = 4e-3
+FINISHING = 0.1
+FINISHING_RATE = 0.25
 NOTHING_SHARE = 0.07
 FEWEST_PHOTONS = 4
 CHECKPOINT_S = 30
@@ -29,6 +31,12 @@ class Budget:
 
     samples: int
     seconds: float = float("inf")
+    finishing: float = 0.0
+    """The length of a second, gentler cycle of the learning rate, beside the first's 1. Both fit in the budget."""
+
+
+def _cycle(progress: float) -> float:
+    return min(0.05 + progress / 0.02, 1, (1 - progress) / 0.8)
 
 
 class Exposures:
@@ -82,14 +90,20 @@ class Learner:
         show: Callable[[float], None],
         carried: F64 | None = None,
     ) -> None:
-        """Minimise `loss_of(step, progress)`. `carried` is the caller's own state, which is saved and restored too."""
+        """Minimise `loss_of(step, progress)`, where progress passes 1 in the finishing cycle.
+
+        `carried` is the caller's own state, which is saved and restored too.
+        """
         arrays = {"spent": self.spent} | ({} if carried is None else {"carried": carried})
         if self.checkpoint.exists():
             self._load(arrays)
         saved_s = last_s = time.monotonic()
-        while (progress := self.progress) < 1:
+        show(self.progress)
+        while self.progress < 1:
+            progress = self.progress * (1 + self.budget.finishing)
+            rate = _cycle(progress) if progress < 1 else FINISHING_RATE * _cycle((progress - 1) / self.budget.finishing)
             for group in self.optimiser.param_groups:
-                group["lr"] = LEARNING_RATE * min(0.05 + progress / 0.02, 1, (1 - progress) / 0.8)
+                group["lr"] = LEARNING_RATE * rate
             with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
                 loss = loss_of(int(self.spent[0]), progress)
             self.optimiser.zero_grad()
@@ -138,16 +152,26 @@ class Learner:
 def _has_bfloat16(device: torch.device) -> bool:
     """Where bfloat16 is emulated, it is far slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def learn(
-    stages: Stages, learner: Learner, examples: Examples, chosen: I64, seed: int, show: Callable[[float], None]
+    stages: Stages,
+    caution: Caution | None,
+    learner: Learner,
+    examples: Examples,
+    chosen: I64,
+    seed: int,
+    show: Callable[[float], None],
 ) -> None:
-    """Fit the weights by cross-entropy. With two stages, `fast` learns mostly from `confirm`'s posteriors."""
+    """Fit the weights by cross-entropy. With two stages, `fast` learns mostly from `confirm`'s posteriors.
+
+    `fast` must stay a chain of dense layers, so it learns the caution from them too, in the finishing cycle.
+    """
     exposures = Exposures(examples.mean_counts(chosen).sum())
     nothing = len(examples.class_names)
+    caution = caution and caution.to(learner.device)
 
     def loss_of(step: int, progress: float) -> Tensor:
         rng = np.random.default_rng([seed, step])
@@ -155,14 +179,15 @@ def learn(
         empty = rng.random(BATCH) < NOTHING_SHARE
         photons[empty & (rng.random(BATCH) < 0.1)] = 0.5  # Next to no photons must read as nothing there.
         batch = np.where(empty, FLAT, rng.choice(chosen, BATCH))
-        counts = torch.from_numpy(examples.counts(batch, photons, progress, rng)).to(learner.device).permute(0, 3, 1, 2)
+        drawn = examples.counts(batch, photons, min(progress, 1), rng)
+        counts = torch.from_numpy(drawn).to(learner.device).permute(0, 3, 1, 2)
         truth = torch.from_numpy(np.where(empty, nothing, examples.labels[batch])).to(learner.device)
         *students, teacher = stages(counts, counts.sum((1, 2, 3)))
         exposures.record(photons[~empty], (teacher.argmax(1) != truth).cpu().numpy()[~empty])
         loss = nn.functional.nll_loss(teacher, truth)
+        taught = (caution(counts, teacher).softmax(1) if caution and progress >= 1 else teacher.exp()).detach()
         for student in students:
-            distilled = -(teacher.detach().exp() * student).sum(1).mean()
-            loss = loss + 0.8 * distilled + 0.2 * nn.functional.nll_loss(student, truth)
+            loss = loss - 0.8 * (taught * student).sum(1).mean() + 0.2 * nn.functional.nll_loss(student, truth)
         return loss
 
     learner.run(loss_of, show, exposures.tally)

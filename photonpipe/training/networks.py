@@ -95,6 +95,48 @@ class Deep(nn.Module):
         return logits
 
 
+class Caution(nn.Module):
+    """Lowers the leading class's log odds by up to 2 nats, as far as the photons suggest many dark counts.
+
+    Those hurry the clock towards lower thresholds and tell nothing, which would double the error. At 2 nats or less,
+    the order of the classes never changes.
+    """
+
+    def __init__(self, usual_counts: F64, darker_counts: F64) -> None:
+        """Each is the mean (H, W, C) image of every output."""
+        super().__init__()
+        usual, darker = (torch.tensor(each).permute(0, 3, 1, 2).flatten(1) for each in (usual_counts, darker_counts))
+        ratios = darker / darker.sum(1, keepdim=True) / (usual / usual.sum(1, keepdim=True))
+        self.log_ratios = nn.Buffer(ratios.log().T.float().contiguous())
+
+    def forward(self, counts: Tensor, logits: Tensor) -> Tensor:
+        posteriors = logits.softmax(1)
+        log_ratio = (posteriors * (counts.flatten(1) @ self.log_ratios)).sum(1, keepdim=True)
+        return logits - 2 * torch.sigmoid(log_ratio - 1) * posteriors
+
+
+class Cautious(nn.Module):
+    def __init__(self, network: nn.Module, caution: Caution) -> None:
+        super().__init__()
+        self.network, self.caution = network, caution
+
+    def forward(self, counts: Tensor, exposure: Tensor) -> Tensor:
+        logits: Tensor = self.caution(counts, self.network(counts, exposure))
+        return logits
+
+
+class Mirrored(nn.Module):
+    """The mean of a network's logits for the image and for its mirror image."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, counts: Tensor, exposure: Tensor) -> Tensor:
+        logits: Tensor = self.network(torch.cat([counts, counts.flip(3)]), torch.cat([exposure, exposure]))
+        return logits.reshape(2, -1, logits.shape[1]).mean(0)
+
+
 def _dense(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]
 

@@ -30,7 +30,7 @@ class Traces:
         """The look at which each trial ends."""
         passed = self.log_odds >= np.interp(np.log(self.exposures), np.log(knots), thresholds)
         passed[:, -1] = True
-        return passed.argmax(axis=1)
+        return np.asarray(passed.argmax(axis=1))
 
     def outcome(self, knots: F64, thresholds: F64) -> tuple[float, float]:
         """The error and the mean exposure."""
@@ -124,4 +124,6 @@ def fit_frontier(traces: Traces, scenes: int | None = None) -> Frontier:
         thresholds = fit_thresholds(traces, knots, time_cost, thresholds + 0.5)
         fitted.append(thresholds)
     errors, mean_exposures = np.transpose([traces[:scenes].outcome(knots, each) for each in reversed(fitted)])
-    return Frontier(knots, np.array(fitted[::-1]), errors, mean_exposures)
+    useful = np.flatnonzero(errors <= 1.03 * errors.min())[-1]  # Any stricter spends light for next to nothing.
+    kept = slice(max(0, useful - 1), None)
+    return Frontier(knots, np.array(fitted[::-1])[kept], errors[kept], mean_exposures[kept])

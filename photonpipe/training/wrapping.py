@@ -20,6 +20,7 @@ from .data import HeldOut
 from .examples import Images
 from .trials import Tracer, draw_trials
 
+_Layout = tuple[tuple[int, ...], tuple[int, ...]]
 _PREFIX = "classifier/"
 _CONTRASTS = (1.0, 0.3, 0.1, -0.1)
 _NOTHING_LOG_ODDS = 3.0
@@ -160,15 +161,15 @@ class Wrapper:
         rates = np.array([self._images.mean_counts(index[None]).transpose(2, 0, 1).ravel() for index in chosen])
         contrast = rates / rates.mean(axis=1, keepdims=True) - 1
         scenes = np.concatenate([np.maximum(1 + share * contrast, 0.01) for share in _CONTRASTS])
-        return np.log(scenes / scenes.mean(axis=1, keepdims=True)).T
+        return np.asarray(np.log(scenes / scenes.mean(axis=1, keepdims=True)).T)
 
 
-def _layout(value: onnx.ValueInfoProto, shape: Shape, name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _layout(value: onnx.ValueInfoProto, shape: Shape, name: str) -> _Layout:
     """How to transpose, and then reshape, a (1, C, H, W) image for this input."""
     height, width, channels = shape
     dims = [axis.dim_value for axis in value.type.tensor_type.shape.dim]
     first, last = (0, 1, 2, 3), (0, 2, 3, 1)
-    layouts = [(first, (1, channels, height, width)), (last, (1, height, width, channels))]
+    layouts: list[_Layout] = [(first, (1, channels, height, width)), (last, (1, height, width, channels))]
     if channels == 1:  # A flat colour image could be in either order.
         layouts += [(first, (1, height, width)), (first, (1, height * width))]
     for axes, sizes in layouts:

@@ -12,7 +12,7 @@ from ...errors import InputError, PhotonpipeError
 from ..modelling import ModelOptions, progress_bars
 from ..options import FileOptions, with_option_groups
 
-DEFAULT_MINUTES = 6.0
+DEFAULT_MINUTES = 5.0
 DEFAULT_EPOCHS = 300
 
 

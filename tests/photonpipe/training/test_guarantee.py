@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.stats import binom
 
-from photonpipe.training.guarantee import error_bound, trials_needed
+from photonpipe.training.guarantee import error_bound, least_plausible, trials_needed
 from photonpipe.training.thresholds import Traces, _soft_cost, exposure_for, fit_frontier
 from photonpipe.training.trials import best_log_odds, dim_frames
 
@@ -19,6 +19,11 @@ def test_at_the_bound_so_few_errors_have_a_chance_of_five_percent(trials, rate):
 def test_ten_thousand_trials_certify_one_percent_with_83_errors_at_most():
     assert error_bound(83, 10_000) < 0.01 < error_bound(84, 10_000)
     assert error_bound(7, 7) == 1
+
+
+def test_at_the_least_plausible_rate_so_many_errors_have_a_chance_of_one_percent():
+    assert binom.sf(119, 10_000, least_plausible(120, 10_000)) == pytest.approx(0.01)
+    assert least_plausible(0, 10) == 0
 
 
 def test_trials_needed():

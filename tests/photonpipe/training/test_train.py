@@ -11,7 +11,7 @@ from photonpipe.model.file import load_model
 from photonpipe.training import learning
 from photonpipe.training.examples import Images
 from photonpipe.training.learning import BATCH, Budget
-from photonpipe.training.networks import Deep, Stages, Wide, export
+from photonpipe.training.networks import Caution, Deep, Stages, Wide, export
 from photonpipe.training.train import train_graph
 
 
@@ -122,7 +122,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch):
         train_steps(6, tmp_path / "broken", interrupt)
     shown = []
     assert train_steps(6, tmp_path / "broken", shown.append) == train_steps(6, tmp_path / "whole")
-    assert shown == [4 / 6, 5 / 6, 1]
+    assert shown == [3 / 6, 4 / 6, 5 / 6, 1]
     assert train_steps(8, tmp_path / "whole")[1] == 8
 
 
@@ -155,3 +155,14 @@ def test_stock_onnx_runtime_gives_what_torch_does(shape, large):
     session = onnxruntime.InferenceSession(export(stages, shape).SerializeToString())
     outputs = session.run(["fast", "confirm"], {name: value.numpy() for name, value in inputs.items()})
     assert np.array(outputs) == pytest.approx(torch.stack(expected).numpy(), abs=1e-4)
+
+
+def test_caution_lowers_the_odds_only_under_many_dark_counts_and_keeps_the_answer():
+    rng, scenes = np.random.default_rng(0), shapes(3)[0] / 255
+    caution = Caution(0.03 + 0.97 * scenes, 0.1 + 0.9 * scenes)
+    usual, darker = (torch.tensor(rng.poisson(50 * (dark + scenes[:1]))).float() for dark in (0.03, 0.1))
+    sure = torch.tensor([[8.0, 0, 0]])
+    assert caution(usual, sure)[0].tolist() == pytest.approx([8, 0, 0], abs=0.01)
+    assert caution(darker, sure)[0].tolist() == pytest.approx([6, 0, 0], abs=0.01)
+    close = torch.tensor(rng.normal(0, 0.5, (1000, 3))).float()
+    assert caution(darker, close).argmax(1).equal(close.argmax(1))
