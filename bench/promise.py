@@ -38,7 +38,6 @@ def promises(model: str, errors: tuple[float, ...], data: Path) -> None:
 def mnist(data: Path) -> None:
     errors = 0.007, 0.008, 0.009, 0.01, 0.013
     print("mnist:", light_for(0.01, curve("mnist", data, errors, trials=CURVE_TRIALS)))
-    print("mnist-fast:", light_for(0.02, curve("mnist-fast", data, (0.018, 0.02, 0.025), trials=CURVE_TRIALS)))
     promises("mnist", (0.01, 0.02, 0.05), data)
     promises("mnist-fast", (0.02, 0.05), data)
 
@@ -46,9 +45,10 @@ def mnist(data: Path) -> None:
 def cifar10(data: Path) -> None:
     fixed = decide(Classifier("cifar10", exposure_frames=10), data, ppp_per_frame=22.0, bit_depth=8)
     print(f"\n| `cifar10` | Result |\n| --- | --- |\n| A fixed exposure | {fixed} |", flush=True)
-    classifier = Classifier("cifar10", error=0.2)
-    result = decide(classifier, data, **COUNTING)
-    print(f"| --error 0.2 | {result} (median {result.median_ppp:.3g}) |", flush=True)
+    for error in 0.19, 0.2:
+        classifier = Classifier("cifar10", error=error)
+        result = decide(classifier, data, **COUNTING)
+        print(f"| --error {error} | {result} (median {result.median_ppp:.3g}) |", flush=True)
     print(f"| A flat field | {1 - decide(classifier, 'flat', 1000, **COUNTING).error:.1%} nothing |")
 
 

@@ -74,11 +74,29 @@ def dim_frames(photons: int) -> U32:
     return np.unique(np.minimum(np.append(np.arange(100), growing), photons)).astype(np.uint32)
 
 
+class _Retrying(Classifier):
+    """Decides one trial under many thresholds, which mostly ask ONNX Runtime about the same photons."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, time_cost=0.0)
+        self.known: dict[tuple[str, int], F64] = {}
+        run, log_scores = self._network.run, self._network.state.log_scores
+
+        def run_once(output: str, tick: int) -> None:
+            if (output, tick) not in self.known:
+                run(output, tick)
+                self.known[output, tick] = log_scores.copy()
+            log_scores[:] = self.known[output, tick]
+
+        self._network.run = run_once  # type: ignore[method-assign]
+
+
 def mistakes(model: Model, trials: Iterable[Trial]) -> Bools:
     """(trials, members of the family). A trial that runs out of photons counts as a mistake."""
-    classifier, rows = Classifier(model, time_cost=0.0), []
+    classifier, rows = _Retrying(model), []
     for truth, pixels in trials:
         block, label = Block(0, 0, dim_frames(len(pixels)), pixels), None if truth == len(classifier.labels) else truth
+        classifier.known.clear()
         row = []
         for member in model.metadata.family:
             classifier.retune(member)
