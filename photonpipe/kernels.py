@@ -44,6 +44,11 @@ def lean_kernel(function: Function) -> Function:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Two processes that compile a kernel for different types at once can mix up its files.
+        compiled = super().load_overload(signature, context)
+        return compiled if compiled and compiled.signature.args == tuple(signature) else None
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # A full disk costs the next start some time, and must not cost this run.
             super().save_overload(signature, compiled)
