@@ -13,10 +13,11 @@ from ..sources.block import Block
 from ..sources.source import Control, Source, Start, Stop
 from . import wire
 from .keys import Key, read_key
-from .sockets import has_message, send
+from .sockets import comes_soon, send
 
-_WINDOW = 4
+_WINDOW = 2
 """Blocks in flight. More would only queue: frames that wait at the server merge into larger blocks."""
+_SPIN_S = 3e-4
 _CLOCK_PROBES = 8
 
 
@@ -135,7 +136,7 @@ class StreamClient(Source):
             self._unacknowledged = 0
             send(socket, self._credit)
         wait_s = min(timeout_s, wire.KEEP_ALIVE_S)
-        if has_message(socket) or socket.poll(int(wait_s * 1000)):
+        if comes_soon(socket, min(wait_s, _SPIN_S)) or socket.poll(int(wait_s * 1000)):
             self._silent_s = 0.0
             return socket.recv()
         # Only time spent waiting counts, since a server with no credit rightly says nothing.

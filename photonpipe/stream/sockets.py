@@ -1,7 +1,11 @@
 """The few socket calls that happen once a block, without the cost of pyzmq's enums and conveniences."""
 
+import time
+
 import zmq
 from zmq.backend import Socket
+
+from ..sources.pacing import give_way
 
 _EVENTS, _MORE = zmq.SocketOption.EVENTS, zmq.SocketOption.RCVMORE
 _READABLE, _NO_WAIT, _PART = int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
@@ -9,6 +13,16 @@ _READABLE, _NO_WAIT, _PART = int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.DONTWAI
 
 def has_message(socket: zmq.Socket[bytes]) -> bool:
     return bool(Socket.get(socket, _EVENTS) & _READABLE)  # type: ignore[operator]
+
+
+def comes_soon(socket: zmq.Socket[bytes], spin_s: float) -> bool:
+    """Wait for a message without sleeping, since a core that has slept wakes slowly and with cold caches."""
+    deadline_s = time.perf_counter() + spin_s
+    while not has_message(socket):
+        if time.perf_counter() >= deadline_s:
+            return False
+        give_way()
+    return True
 
 
 def receive(router: zmq.Socket[bytes]) -> tuple[bytes, bytes]:
