@@ -23,7 +23,7 @@ from PIL import Image
 
 import photonpipe
 from photonpipe.drivers.export import convert_file
-from photonpipe.sources.events import check_block
+from photonpipe.sources.events import check_block, packed_events
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support import lab_files
@@ -95,6 +95,16 @@ def packed_rows(folder: Path, rng: np.random.Generator) -> Iterator[Row]:
                 np.flatnonzero(np.unpackbits(frame).view(np.bool_))
 
     yield row("read spad512 .bin, p = 0.001", "frame", 2048, lambda: read_through(series), numpy, load_and_unpack)
+
+    pieces = np.split(data, 32)
+    yield row(
+        "packed 512x512 frames in memory to events, p = 0.001",
+        "frame",
+        2048,
+        lambda: [packed_events(piece) for piece in pieces],
+        numpy,
+        lambda: [np.flatnonzero(np.unpackbits(frame).view(np.bool_)) for frame in data],
+    )
 
     first = series / "RAW00000.bin"
     yield row(

@@ -21,9 +21,9 @@ _PIECE_WORDS = _END_OF_FRAME + 1
 
 
 @lean_kernel
-def _split_frames(words: U32, table: U32, lit_in: U32, offsets: U32, pixels: U32) -> bool:
-    """Fill `offsets` and `pixels`. False if an index is past the sensor or comes twice, or the frames run out."""
-    frame, found = 1, 0
+def _split_frames(words: U32, table: U32, lit_in: U32, offsets: U32) -> bool:
+    """Turn `words` into pixels, in place. False if an index is past the sensor or comes twice, or frames run out."""
+    frame, found = 1, np.uint64(0)
     for word in words:
         if word == _END_OF_FRAME:
             offsets[frame] = found
@@ -33,8 +33,8 @@ def _split_frames(words: U32, table: U32, lit_in: U32, offsets: U32, pixels: U32
         elif word > _END_OF_FRAME or lit_in[word] == frame:
             return False
         else:
-            lit_in[word], pixels[found] = frame, table[word]
-            found += 1
+            lit_in[word], words[found] = frame, table[word]
+            found += np.uint64(1)
     return False
 
 
@@ -46,12 +46,11 @@ class SparseFrames(RunReader):
     def read(self, start: int, stop: int) -> Events:
         run = self._run_at(start)
         if self._decoded is None or self._decoded[0] is not run:
-            words = _words(run.path, run.offset)
-            offsets, pixels = np.zeros(run.frames + 1, np.uint32), np.empty(len(words), np.uint32)
+            words, offsets = _words(run.path, run.offset), np.zeros(run.frames + 1, np.uint32)
             lit_in = np.zeros(_END_OF_FRAME, np.uint32)
-            if not _split_frames(words, rotation_table(_SIDE, _SIDE), lit_in, offsets, pixels):
+            if not _split_frames(words, rotation_table(_SIDE, _SIDE), lit_in, offsets):
                 raise _not_sparse(run.path, run.offset)
-            self._decoded = run, (offsets, pixels, None)
+            self._decoded = run, (offsets, words, None)
         return slice_events(self._decoded[1], start - run.first_frame, stop - run.first_frame)
 
 
