@@ -4,7 +4,6 @@ import { drawEvidence, drawHistory, grouped } from "./charts.js";
 import { Picture } from "./pictures.js";
 
 const POLL_MS = 200;
-const FRAME_MS = 100;
 const PLAY_MS = 2600;
 const FIGURES_MS = 900;
 const SILENT_MS = 3000;
@@ -176,10 +175,11 @@ async function poll() {
     if (view && news.trace?.run === view.scene.run) view.showTrace(news.trace);
     if (view && news.status?.run === view.scene.run) view.showStatus(news.status);
   }
+  // One repaint for each poll: on a small machine the browser takes its time from the run.
+  view?.play();
   view?.showFigures();
   showState(news !== null);
 }
 
 poll();
-setInterval(() => view?.play(), FRAME_MS);
 addEventListener("resize", () => view?.drawTrial());
