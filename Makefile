@@ -11,7 +11,7 @@ test: .venv-dev/installed
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
-	.venv-dev/bin/lint-imports --no-cache
+	.venv-dev/bin/lint-imports --no-cache --no-logo
 	.venv-dev/bin/mypy
 
 .venv/installed: pyproject.toml

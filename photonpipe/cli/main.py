@@ -5,6 +5,7 @@ import signal
 import sys
 from importlib import import_module
 from types import FrameType
+from typing import Annotated
 
 import typer
 
@@ -12,10 +13,23 @@ from ..errors import PhotonpipeError
 from . import commands
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(import_module("photonpipe").__version__)
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """The options that come before any command."""
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         help="Stop a single-photon camera's exposure as soon as the answer is sure enough.",
         epilog="Example: photonpipe demo",
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,

@@ -16,6 +16,7 @@ def command(run: RunOptions, test: DeciderOptions, geometry: MappingOptions, opt
         test = replace(test, model="mnist")
     if run.view and run.trials is None:
         run = replace(run, trials=100_000)  # One pass is over before a browser has opened.
+    print("Starting. The first run takes some seconds longer, to compile.", flush=True)
     with ServerProcess("emulator", **options.given()) as server:
         from ...stream.client import open_stream
         from ..running import run_in_terminal

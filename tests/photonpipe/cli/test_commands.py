@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 
 import numpy as np
 import pytest
@@ -131,6 +132,10 @@ def test_a_killed_demo_leaves_no_child(tmp_path):
         demo.kill()
         eventually(lambda: not any(map(is_running, started)))
     assert len(started) == 2 and not photonpipe.load_run(tmp_path / "run.h5").finished
+
+
+def test_the_version_is_the_projects(cli, pytestconfig):
+    assert cli("--version").stdout.strip() == tomllib.loads(pytestconfig.inipath.read_text())["project"]["version"]
 
 
 def test_bench_reports_every_figure(cli):
