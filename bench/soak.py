@@ -14,9 +14,9 @@ import typer
 
 import photonpipe
 from photonpipe.log.load import Run
+from photonpipe.pipeline.records import ENDLESS
 from photonpipe.stream.spawn import ServerProcess
 
-ENDLESS = 1 << 40
 SAMPLES = 10
 
 

@@ -15,9 +15,9 @@ import psutil
 from playwright.sync_api import Page, expect
 
 import photonpipe
+from photonpipe.pipeline.records import ENDLESS
 from photonpipe.sources.source import Source
 from photonpipe.stream.spawn import ServerProcess
-from photonpipe.view.feed import ENDLESS
 from photonpipe.view.process import PageProcess
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))

@@ -8,12 +8,12 @@ from pathlib import Path
 from ..deciding.decider import Decider
 from ..log.load import load_run
 from ..log.summary import Percentiles, percentiles
+from ..pipeline.records import ENDLESS
 from ..pipeline.run import run
 from ..stream.client import open_stream
 from ..stream.spawn import ServerProcess
 
 REFERENCE_RATE_HZ = 100_000
-_ENDLESS = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def measure_loop(decider: Decider, rate_hz: float, seconds: float) -> LoopFigure
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "run.h5")
         with ServerProcess("emulator", frame_period_s=1 / rate_hz) as server, open_stream(server.endpoint()) as source:
-            decisions = run(source, decider, trials=_ENDLESS, out=log)
+            decisions = run(source, decider, trials=ENDLESS, out=log)
             next(decisions)
             deadline_s = time.monotonic() + seconds
             while time.monotonic() < deadline_s:

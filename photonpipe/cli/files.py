@@ -11,11 +11,12 @@ InputFile = Annotated[Path, Argument(metavar="FILE", help="A file, or a folder o
 
 def run_file_tool(name: str, *paths: Path, **options: Any) -> Any:
     """Call an entry point of the group `photonpipe.file_tools`, under a progress bar."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, TimeRemainingColumn
 
-    tool, console = entry_points(group="photonpipe.file_tools")[name].load(), Console(stderr=True)
+    from .progress import transient_progress
+
+    tool = entry_points(group="photonpipe.file_tools")[name].load()
     columns = "Reading", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with transient_progress(*columns) as bar:
         task = bar.add_task(name, total=None)
         return tool(*paths, lambda done, total: bar.update(task, completed=done, total=total), **options)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..errors import InputError
+from .options import Overwrite
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -28,7 +29,7 @@ class ModelOptions:
     dark_share: Annotated[float, Option(help="A black pixel's rate on your sensor, as a share of white's.")] = 0.03
     seed: Annotated[int, Option(min=0, max=1 << 32, help="Seeds the weights, the photons and what is held out.")] = 0
     credit: Annotated[str, Option(metavar="TEXT", help="Who made the data. It is stored in the model.")] = ""
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace output files that exist.")] = False
+    overwrite: Overwrite = False
 
     def check(self, *inputs: Path) -> None:
         from ..log.store import check_output

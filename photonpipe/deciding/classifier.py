@@ -14,7 +14,7 @@ from ..model.file import Model, load_model
 from ..model.metadata import Thresholds
 from ..pixelmap.guard import Guard
 from ..pixelmap.mapping import PixelMap
-from ..sources.block import Block, Sensor, no_frames
+from ..sources.block import NO_COUNTS, Block, Sensor, no_frames
 from ..stopping.choice import for_error, for_time_cost
 from ..stopping.rule import make_rule, threshold_at
 from ..stopping.sequential import CONFIRM, GO_ON, STOP, make_test
@@ -24,8 +24,6 @@ from .network_trial import RUN_FAST, TALLY, NetworkTrial, forget, judge, take_fr
 
 if TYPE_CHECKING:
     from .templates import TemplateClassifier
-
-_ONE_EACH = np.zeros(0, np.uint16)
 
 
 class Classifier(Decider):
@@ -101,7 +99,7 @@ class Classifier(Decider):
         clock = metadata.clock == "photons", self._network.tick_exposure
         trial = NetworkTrial(pixel_map.targets, pixel_map.weights, self._network.state, self._test, *clock, self._tally)
         self._held = hold(trial)
-        self._take_frames = bind(take_frames, self._held, *no_frames(), _ONE_EACH, 0)
+        self._take_frames = bind(take_frames, self._held, *no_frames(), NO_COUNTS, 0)
         self._judge = bind(judge, self._held, False)
         self._verdict, self._forget = bind(verdict, self._held), bind(forget, self._held)
 
@@ -112,7 +110,7 @@ class Classifier(Decider):
     def advance(self, block: Block, start: int) -> tuple[int, Decision | None]:
         if self._lacks_light:
             raise ModelError(f"{self.model.name}: this model must be told the light level. Give it as ppp_per_frame.")
-        counts = _ONE_EACH if block.counts is None else block.counts
+        counts = NO_COUNTS if block.counts is None else block.counts
         while True:
             start, step, tick = self._take_frames(self._held, block.offsets, block.pixels, counts, start)
             if step == GO_ON:

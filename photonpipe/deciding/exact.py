@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
-from ..evidence.likelihood import NO_COUNTS
 from ..evidence.templates import Templates
 from ..pixelmap.guard import Guard, roughness
 from ..pixelmap.mapping import PixelMap
-from ..sources.block import Sensor, Shape, no_frames
+from ..sources.block import NO_COUNTS, Sensor, Shape, no_frames
 from .decider import Decider
 from .decision import Decision
 

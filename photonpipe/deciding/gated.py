@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..evidence.likelihood import NO_COUNTS
 from ..kernels import U16, U32, Bools
 from ..pixelmap.mapping import DROPPED, PixelMap
-from ..sources.block import Block, Sensor
+from ..sources.block import NO_COUNTS, Block, Sensor
 from ..stopping.goal import Goal
 from ..stopping.rule import Rule
 from .decision import Decision

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..evidence.likelihood import NO_COUNTS, by_pixel, make_ratios
+from ..evidence.likelihood import by_pixel, make_ratios
 from ..evidence.onset import alarm_setting, credible_onset, onset_posterior
 from ..evidence.templates import Templates, as_rates, make_templates
 from ..kernels import F64, U16, U32, bind, hold
 from ..pixelmap.mapping import Mapping, PixelMap
-from ..sources.block import Block, Sensor, Shape
+from ..sources.block import NO_COUNTS, Block, Sensor, Shape
 from ..sources.events import slice_block
 from ..stopping.goal import check_range
 from ..stopping.rule import make_rule, posterior

@@ -10,7 +10,6 @@ from ..pixelmap.mapping import DROPPED, PixelMap
 from .rows import Rows, add_row, banded_rows
 from .templates import Templates, check_size
 
-NO_COUNTS = np.zeros(0, np.uint16)
 """What a kernel takes for the counts of a block that has one photon an event."""
 
 # Multiples of this add up exactly, so the order of a frame's events cannot change a decision.

@@ -8,6 +8,9 @@ from ..deciding.decider import Decider
 from ..pixelmap.mapping import PixelMap
 from ..sources.block import Block, Sensor
 
+ENDLESS = 1 << 53
+"""A number of trials that no run reaches."""
+
 
 class Setup(Struct, frozen=True, kw_only=True):
     """All that is known before the first frame."""

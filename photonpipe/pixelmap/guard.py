@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import CalibrationError
 from ..kernels import F64, U16, U32, Bools, bind, lean_kernel
-from ..sources.block import Block, Sensor
+from ..sources.block import NO_COUNTS, Block, Sensor
 from .mapping import DROPPED, PixelMap
 
 _MARGIN = 1.25  # Over the roughest known scene, for those that were not among them.
@@ -28,7 +28,6 @@ _FEW_PHOTONS = 8
 _DARK_SHARES = 0.1, 0.9  # From the first on, a network errs measurably more. Past the second, there is no scene.
 _DARK_COUNTS = 500  # The share is judged once this many are due.
 _SMOOTHEST = 0.01
-_ONE_EACH = np.empty(0, np.uint16)
 
 
 def roughness(scenes: ArrayLike) -> float:
@@ -75,7 +74,7 @@ class Guard:
         events = len(block.pixels)
         room = self._window - self._seen
         if events and room > 0:
-            pixels, counts = block.pixels, _ONE_EACH if block.counts is None else block.counts
+            pixels, counts = block.pixels, NO_COUNTS if block.counts is None else block.counts
             if events > room:  # Whole frames only, since part of one would show the scene cut off.
                 end = block.offsets[block.offsets.searchsorted(room)]
                 pixels, counts = pixels[:end], counts[:end]
@@ -101,7 +100,7 @@ class Guard:
             pixels = block.pixels[:events]
             if (key := hash(pixels.tobytes())) not in hashes:
                 hashes.add(key)
-                self._tripped |= self._openings.is_rough_with(pixels, _ONE_EACH)
+                self._tripped |= self._openings.is_rough_with(pixels, NO_COUNTS)
 
     def _weigh_darkness(self, block: Block) -> None:
         """Warn, once, if the scenes are too dim for the dark counts. A model may have been made for that."""
@@ -137,7 +136,7 @@ class _Picture:
         _, width, channels = used.shape
         self._image, self._sums = np.zeros(used.size, np.uint32), np.zeros(4)
         self._state = squares.ravel(), width * channels, channels, limit, self._image, self._sums
-        self._excess = bind(_excess, np.empty(0, np.uint32), _ONE_EACH, *self._state)
+        self._excess = bind(_excess, np.empty(0, np.uint32), NO_COUNTS, *self._state)
 
     def is_rough_with(self, pixels: U32, counts: U16) -> bool:
         return self._excess(pixels, counts, *self._state) > _SIGMAS

@@ -15,6 +15,9 @@ NOTHING = -1
 UNKNOWN = -2
 """The truth of a scene that nobody labelled."""
 
+NO_COUNTS = np.zeros(0, np.uint16)
+"""What a kernel takes in place of `counts` that are None."""
+
 Shape = tuple[int, int, int]
 """Height, width and channels. A pixel's index is `(row * width + column) * channels + channel`."""
 

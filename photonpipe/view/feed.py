@@ -11,15 +11,12 @@ import zmq
 
 from ..deciding.decision import Decision
 from ..errors import InputError
-from ..pipeline.records import Account, Observer, Setup, Trial
+from ..pipeline.records import ENDLESS, Account, Observer, Setup, Trial
 from ..sources.block import UNKNOWN, Block
 from ..stream.endpoints import bind, is_local
 from .messages import Outcome, Scene, Status, Totals, Trace
 from .process import PageProcess
 from .tracing import Tracer, sample_photons
-
-ENDLESS = 1 << 53
-"""A number of trials that no run reaches."""
 
 _STATUS_PERIOD_S = 0.2
 _SCENE_PERIOD_S = 1.0

@@ -73,10 +73,9 @@ def _is_emulator(name: str) -> bool:
 
 
 def _stack(name: str, options: SourceOptions, frames: int | None, light: str) -> "Stack":
-    from rich.console import Console
-    from rich.progress import Progress
 
     from ...pixelmap.measuring import FLAT_COUNTS, stack_frames
+    from ..progress import transient_progress
 
     if _is_emulator(name) and light != "scenes":
         chip = [setting for setting in options.settings or () if not setting.startswith(_EMULATED_LIGHT)]
@@ -85,10 +84,10 @@ def _stack(name: str, options: SourceOptions, frames: int | None, light: str) ->
         request = "Cap the lens" if light == "dark" else "Show the sensor a plain, evenly lit surface"
         print(f"{request}, then press Enter.", file=sys.stderr)
         sys.stdin.readline()
-    frames, console = frames or DEFAULT_FRAMES, Console(stderr=True)
+    frames = frames or DEFAULT_FRAMES
     with (
         options.open(name) as source,
-        Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
+        transient_progress() as bar,
     ):
         task = bar.add_task(light.capitalize(), total=frames)
         plenty = FLAT_COUNTS[1] if light == "flat" else float("inf")

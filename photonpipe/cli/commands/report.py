@@ -20,13 +20,11 @@ def command(
 
     Example: photonpipe report run.h5 stricter.h5 --out report.html --csv trials.csv
     """
-    from rich.console import Console
-    from rich.progress import Progress
 
     from ...report.page import write_report
+    from ..progress import transient_progress
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with transient_progress() as bar:
         task = bar.add_task("Drawing", total=None)
         write_report(
             runs,

@@ -45,11 +45,11 @@ def command(
     """
     from dataclasses import asdict
 
-    from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     from ...sweep.grid import Grid, parse_values
     from ...sweep.run import sweep
+    from ..progress import transient_progress
 
     def values_of(texts: Texts) -> "list[Value]":
         return [value for text in texts or () for value in parse_values(text)]
@@ -77,9 +77,8 @@ def command(
         options=options.given() | {name: value for name, value in asdict(mapping).items() if value != unmapped[name]},
         trials=trials,
     )
-    console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with transient_progress(*columns) as bar:
         task = bar.add_task("Points")
 
         def show(done: int, points: int) -> None:

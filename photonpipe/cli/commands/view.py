@@ -40,9 +40,9 @@ def command(
             server.relay(endpoint, threading.Event())
         port = server.port  # A sensor's server listens there. Any open page carries on at the same address.
 
+    from ...pipeline.records import ENDLESS
     from ...pipeline.run import run
     from ...pixelmap.mapping import Mapping, with_defaults
-    from ...view.feed import ENDLESS
     from ...view.process import PageProcess
 
     if test.model is None and not test.templates:
